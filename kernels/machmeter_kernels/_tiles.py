@@ -1,0 +1,61 @@
+"""Tile sizes for products. Rules, not run-time tuning, which would put noise into the history."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+import triton
+
+SMALLEST_SIDE = 16  # tl.dot accepts nothing smaller
+LEAST_BUSY_SHARE = 0.7
+ALIGNED_ELEMENTS = 16  # Triton widens a load only for multiples of this
+DEEPEST_UNALIGNED = 64  # narrow loads go through registers, and a deeper tile has too many
+HOPPER_SHARED_BYTES = 227 * 1024
+HOPPER_MULTIPROCESSORS = 132
+
+
+class Tiles(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+
+
+# Largest first: a larger tile reuses more of what it loads, but there are fewer to share out.
+HALF_TILES = (
+    Tiles(128, 256, 64, 8, 3),
+    Tiles(128, 128, 64, 8, 3),
+    Tiles(64, 128, 128, 4, 4),
+    Tiles(64, 64, 64, 4, 4),
+)
+TF32_TILES = (Tiles(128, 256, 32, 8, 3), Tiles(128, 128, 32, 8, 3), Tiles(64, 64, 32, 4, 3))
+FLOAT32_TILES = (Tiles(64, 128, 32, 4, 3), Tiles(32, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
+FLOAT64_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
+
+
+def choose_tiles(m: int, n: int, k: int, out: torch.Tensor, tf32: bool, batch: int = 1) -> Tiles:
+    """The largest tile that fits in shared memory and still gives most of the card work."""
+    itemsize = out.element_size()
+    ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
+    multiprocessors, shared_bytes = _limits(out.device)
+    aligned = all(extent % ALIGNED_ELEMENTS == 0 for extent in (m, n, k))
+    for step in (step for step in ladder if aligned or step.k <= DEEPEST_UNALIGNED):
+        tiles = step._replace(m=_shrink(step.m, m), n=_shrink(step.n, n), k=_shrink(step.k, k))
+        count = batch * triton.cdiv(m, tiles.m) * triton.cdiv(n, tiles.n)
+        staged_bytes = (tiles.m + tiles.n) * tiles.k * itemsize * tiles.stages
+        if staged_bytes <= shared_bytes and count >= LEAST_BUSY_SHARE * multiprocessors:
+            break
+    return tiles
+
+
+def _shrink(side: int, extent: int) -> int:
+    return min(side, max(SMALLEST_SIDE, int(triton.next_power_of_2(extent))))
+
+
+@functools.cache
+def _limits(device: torch.device) -> tuple[int, int]:
+    if device.type != "cuda":  # Triton's interpreter
+        return HOPPER_MULTIPROCESSORS, HOPPER_SHARED_BYTES
+    card = torch.cuda.get_device_properties(device)
+    return card.multi_processor_count, card.shared_memory_per_block_optin  # type: ignore
