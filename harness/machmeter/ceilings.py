@@ -1,0 +1,25 @@
+"""The best that this card is seen to do: a large copy, and a large product in each precision."""
+
+import torch
+
+from machmeter.adapters import ADAPTERS
+from machmeter.measuring import measure
+from machmeter.operations import MATMUL, matmul_case
+
+COPY_BYTES = 2**30
+
+
+def copy_rate() -> float:
+    """Bytes read plus bytes written, a second."""
+    size = min(COPY_BYTES, torch.cuda.mem_get_info()[0] // 4)
+    src = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+    out = torch.empty_like(src)
+    return 2 * size / measure(lambda: out.copy_(src)).median
+
+
+def product_rate(precision: str) -> float:
+    side = 4096 if precision in ("float32", "float64") else 8192  # a few milliseconds either way
+    case = matmul_case(side, side, side, precision, "NT")
+    a, b, out = torch.randn(3, side, side, dtype=case.torch_dtype, device="cuda")
+    with ADAPTERS["torch"].settings(case):
+        return MATMUL.flops(case) / measure(lambda: torch.matmul(a, b.T, out=out)).median

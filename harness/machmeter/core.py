@@ -1,0 +1,139 @@
+"""The types that every other part of the harness passes around."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+
+from machmeter.card import CardState
+from machmeter.errors import BadInput, check_choice
+
+Call = Callable[[], object]
+Prepare = Callable[..., Call | AbstractContextManager[Call]]
+Cache = Literal["hot", "cold"]
+Method = Literal["graph", "gated", "host"]
+
+PRECISIONS = ("float16", "bfloat16", "tf32", "float32", "float64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One problem. The label names its series in stored results, so it never changes."""
+
+    operation: str
+    label: str
+    extents: Mapping[str, int]
+    precision: str
+    layout: str
+    equation: str = ""
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PRECISIONS)
+        for index, extent in self.extents.items():
+            if not isinstance(extent, int) or extent < 1:
+                raise BadInput(f"extent {index}={extent!r} is not a positive integer")
+
+    @property
+    def dtype(self) -> str:
+        """How elements are stored. TF32 is a way of multiplying float32 values."""
+        return "float32" if self.precision == "tf32" else self.precision
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype)
+        return dtype
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor's elements lie. Strides count elements."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def row_major(cls, name: str, *shape: int) -> Self:
+        return cls(name, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @classmethod
+    def column_major(cls, name: str, *shape: int) -> Self:
+        return cls(name, shape, tuple(math.prod(shape[:axis]) for axis in range(len(shape))))
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, padding included."""
+        return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """What a family of cases means, and what counts as a right answer."""
+
+    name: str
+    revision: int
+    """Part of every series' version: a change cuts the series off from its stored history."""
+    layouts: Callable[[Case], Sequence[Layout]]
+    """The inputs, then the output."""
+    fill_exact: Callable[[torch.Tensor, torch.Generator], object]
+    """Fills an input with values for which only one answer is right."""
+    reference: Callable[[Case, Sequence[torch.Tensor]], torch.Tensor]
+    bound: Callable[[Case, Sequence[torch.Tensor], torch.Tensor], torch.Tensor] | None
+    """Each element's allowed error, from the inputs and the reference. None: equal bit for bit."""
+    flops: Callable[[Case], int]
+
+    def bytes_moved(self, case: Case) -> int:
+        """The least traffic: each input read once and the output written once."""
+        elements = sum(math.prod(layout.shape) for layout in self.layouts(case))
+        return elements * case.torch_dtype.itemsize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Implementation:
+    """`prepare(case, *inputs, out)` returns the call to time, or a context manager that does."""
+
+    name: str
+    operation: str
+    arrays: str
+    prepare: Prepare
+    synchronises: bool = False
+    """The call waits for the GPU, so its series is on the host clock."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A timed call that writes no output, with the untimed rest that shows whether it was right."""
+
+    call: Call
+    finish: Call
+
+    def __call__(self) -> object:
+        return self.call()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    samples: list[float]
+    """Seconds a call."""
+    number: int
+    """Calls in each sample."""
+    method: Method
+    card: CardState | None = None
+    error: float | None = None
+    """The worst element's error as a share of its bound; None where nothing was validated."""
+    flags: tuple[str, ...] = ()
+    """What a reader must know about the figure: "throttled", "shared" or "fits in L2"."""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """Half the interquartile range, as a share of the median."""
+        lower, _, upper = statistics.quantiles(self.samples, n=4)
+        return (upper - lower) / 2 / self.median

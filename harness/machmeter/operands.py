@@ -1,0 +1,47 @@
+"""Tensors with poisoned memory all round them, so that stray reads and writes show."""
+
+import math
+
+import torch
+
+from machmeter.core import Layout
+
+GUARD_BYTES = 64 * 1024
+# Both are NaN in every float type. They differ so that copying an input's padding shows too.
+INPUT_POISON = -2
+OUTPUT_POISON = -1
+
+
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+class Operand:
+    """`copies` tensors of one layout in one allocation; `values[i]` is the i-th."""
+
+    def __init__(
+        self, layout: Layout, dtype: torch.dtype, device: str, copies: int, poison: int
+    ) -> None:
+        self.layout = layout
+        self.poison = poison
+        self._guard = GUARD_BYTES // dtype.itemsize
+        self._slot = (math.ceil(layout.span / self._guard) + 1) * self._guard
+        memory = torch.empty(self._guard + copies * self._slot, dtype=dtype, device=device)
+        self.values = memory.as_strided(
+            (copies, *layout.shape), (self._slot, *layout.strides), self._guard
+        )
+        self.memory = bits_of(memory)
+        self.fill_with_poison()
+
+    def fill_with_poison(self) -> None:
+        self.memory.fill_(self.poison)
+
+    def first_change(self, expected: torch.Tensor | int) -> int | None:
+        """Where the memory first differs, in elements from the start of the nearest copy."""
+        changed = self.memory != expected
+        if not changed.any():
+            return None
+        position = int(changed.view(torch.uint8).argmax()) - self._guard
+        margin = self._guard // 2
+        nearest = min(max((position + margin) // self._slot, 0), len(self.values) - 1)
+        return position - nearest * self._slot

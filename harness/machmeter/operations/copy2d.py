@@ -1,0 +1,53 @@
+"""out[i, j] = src[i, j] for an m × n matrix; the layout sets the strides of each."""
+
+import math
+
+import torch
+
+from machmeter.core import Case, Layout, Operation
+from machmeter.errors import check_choice
+from machmeter.operands import bits_of
+
+PITCH_ALIGNMENT = 64  # elements
+
+
+def copy2d_case(m: int, n: int, precision: str, layout: str = "row") -> Case:
+    check_choice("copy2d layout", layout, ("row", "column", "pitched", "transposing"))
+    return Case(
+        operation="copy2d",
+        label=f"{m}x{n}-{precision}-{layout}",
+        extents={"m": m, "n": n},
+        precision=precision,
+        layout=layout,
+    )
+
+
+def _layouts(case: Case) -> list[Layout]:
+    m, n = case.extents["m"], case.extents["n"]
+    if case.layout == "pitched":
+        # Two different pitches, so that no flat copy can pass.
+        aligned = math.ceil(n / PITCH_ALIGNMENT) * PITCH_ALIGNMENT
+        return [
+            Layout("src", (m, n), (aligned + PITCH_ALIGNMENT, 1)),
+            Layout("out", (m, n), (aligned + 2 * PITCH_ALIGNMENT, 1)),
+        ]
+    src = Layout.column_major if case.layout == "column" else Layout.row_major
+    out = Layout.row_major if case.layout == "row" else Layout.column_major
+    return [src("src", m, n), out("out", m, n)]
+
+
+def _fill_any_bits(tensor: torch.Tensor, generator: torch.Generator) -> None:
+    """NaNs and subnormals too: a copy that goes through arithmetic changes them."""
+    bits = bits_of(tensor)
+    bits.random_(torch.iinfo(bits.dtype).min, None, generator=generator)
+
+
+COPY2D = Operation(
+    name="copy2d",
+    revision=1,
+    layouts=_layouts,
+    fill_exact=_fill_any_bits,
+    reference=lambda case, inputs: inputs[0],
+    bound=None,
+    flops=lambda case: 0,
+)

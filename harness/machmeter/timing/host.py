@@ -1,0 +1,42 @@
+"""The host clock: for CPUs, for host overheads and for GPU calls that synchronise."""
+
+import functools
+import gc
+from collections.abc import Sequence
+from time import perf_counter
+
+from machmeter.core import Call, Measurement
+from machmeter.timing.workload import SAMPLES, Timed, Workload, nothing, run_all
+
+WARM_UP_LAPS = 3
+MOST_CALLS = 2**14
+
+
+def time_on_host(
+    workload: Workload, *, drain: Call = nothing, wait: Call = nothing, most_calls: int = MOST_CALLS
+) -> Timed:
+    """`drain` runs before each sample's clock starts, and `wait` before it stops."""
+
+    def sample(calls: Sequence[Call]) -> float:
+        workload.before_sample()
+        drain()
+        return host_seconds(calls, wait)
+
+    batch = workload.batch(min(sample(workload.calls) for _ in range(WARM_UP_LAPS)), most_calls)
+    sample(batch)
+    samples = [sample(batch) / len(batch) for _ in range(SAMPLES)]
+    measurement = Measurement(samples=samples, number=len(batch), method="host")
+    return Timed(measurement, functools.partial(run_all, batch))
+
+
+def host_seconds(calls: Sequence[Call], wait: Call = nothing) -> float:
+    collecting = gc.isenabled()
+    gc.disable()  # with torch loaded, one full collection takes longer than all the samples
+    try:
+        start = perf_counter()
+        run_all(calls)
+        wait()
+        return perf_counter() - start
+    finally:
+        if collecting:
+            gc.enable()

@@ -1,0 +1,115 @@
+"""One implementation on one case: prepared, validated, timed and validated again."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+
+import torch
+
+from machmeter import limits
+from machmeter.adapters import ADAPTERS, one_thread
+from machmeter.core import Cache, Call, Case, Implementation, Measurement, Stage
+from machmeter.devices import choose_device, timing_stream
+from machmeter.errors import Unavailable
+from machmeter.libraries import require
+from machmeter.measuring import check_cache
+from machmeter.operations import OPERATIONS
+from machmeter.timing import cold
+from machmeter.timing.device import time_enqueue, time_on_device, time_until_done
+from machmeter.timing.host import time_on_host
+from machmeter.timing.workload import Timed, Workload, run_all
+from machmeter.validation import Validator
+
+
+class Trial:
+    """Holds memory and global settings until `close`. It exists only if validation passed.
+
+    With `overhead`, the figure is the host's time in the call, not the device's.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        implementation: Implementation,
+        *,
+        device: str | None = None,
+        cache: Cache = "hot",
+        overhead: bool = False,
+    ) -> None:
+        if implementation.operation != case.operation:
+            raise ValueError(f"{implementation.name} does not implement {case.operation}")
+        self._device = choose_device(device)
+        check_cache(cache, self._device)
+        self._case, self._implementation = case, implementation
+        self._cache, self._overhead = cache, overhead
+        self._operation = OPERATIONS[case.operation]
+        self._bytes = self._operation.bytes_moved(case)
+        with ExitStack() as undo:
+            self._prepare(undo)
+            self._validator.check_exact(self._run_once)
+            self._error = self._validator.check_random(self._run_once, "before timing")
+            self._undo = undo.pop_all()
+
+    def measure(self, *, allow_graph: bool = True) -> Measurement:
+        """Forbid the graph to compare like with like, where the other side cannot be captured."""
+        measurement, replay = self._time(allow_graph)
+        error = self._validator.check_random(lambda: self._complete(replay), "after timing")
+        flags = measurement.flags
+        if self._device == "cuda" and not self._overhead:
+            peaks = limits.card_peaks(self._case.precision)
+            limits.check_rate(self._operation, self._case, self._cache, measurement, peaks)
+            if self._cache == "hot" and self._bytes <= peaks.l2_bytes:
+                flags += ("fits in L2",)
+        return dataclasses.replace(measurement, error=max(self._error, error), flags=flags)
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _prepare(self, undo: ExitStack) -> None:
+        case, device, arrays = self._case, self._device, self._implementation.arrays
+        adapter = ADAPTERS[arrays]
+        if device not in adapter.devices:
+            raise Unavailable(f"{arrays} does not run on {device}")
+        require(arrays)
+        limits.check_memory(self._operation, case, device, self._cache)
+        if device == "cuda":
+            undo.callback(torch.cuda.empty_cache)
+        undo.enter_context(timing_stream() if device == "cuda" else one_thread())
+        undo.enter_context(adapter.settings(case))
+
+        copies = cold.copies_needed(self._bytes) if self._cache == "cold" else 1
+        self._validator = Validator(self._operation, case, device, copies)
+        self._calls: list[Call] = []
+        undo.callback(self._release)
+        for copy in range(copies):
+            arguments = map(adapter.view, self._validator.tensors(copy))
+            prepared = self._implementation.prepare(case, *arguments)
+            if isinstance(prepared, AbstractContextManager):
+                prepared = undo.enter_context(prepared)
+            if not callable(prepared):
+                name, got = self._implementation.name, type(prepared).__name__
+                raise TypeError(f"{name} must return the call to time, but returned {got}")
+            self._calls.append(prepared)
+
+    def _release(self) -> None:
+        del self._validator, self._calls
+
+    def _time(self, allow_graph: bool) -> Timed:
+        calls: Sequence[Call] = [c.call if isinstance(c, Stage) else c for c in self._calls]
+        workload = (
+            Workload(calls) if self._cache == "hot" else cold.cold_workload(calls, self._bytes)
+        )
+        if self._device == "cpu":
+            return time_on_host(workload)
+        if self._overhead:
+            return time_enqueue(workload)
+        if self._implementation.synchronises:
+            return time_until_done(workload)
+        return time_on_device(workload, allow_graph=allow_graph)
+
+    def _run_once(self) -> None:
+        self._complete(lambda: run_all(self._calls))
+
+    def _complete(self, run: Call) -> None:
+        run()
+        run_all([call.finish for call in self._calls if isinstance(call, Stage)])

@@ -1,0 +1,43 @@
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+from machmeter.core import Implementation
+from machmeter.implementations import find
+from machmeter.trial import Trial
+
+ROOT = Path(__file__).resolve().parent.parent
+# What the messages say about faulty_kernels.py's "greedy" and "bad-address".
+FAULT_CAUSES = {
+    "cpu": ("allocate memory", "SIGSEGV"),
+    "cuda": ("out of memory", "illegal memory access"),
+}
+
+
+def trial_of(case, subject, device, **options):
+    """`subject` is an implementation, its name, or a function that prepares torch tensors."""
+    if isinstance(subject, str):
+        subject = find(case.operation, subject)
+    elif callable(subject):
+        subject = Implementation(
+            name="test", operation=case.operation, arrays="torch", prepare=subject
+        )
+    return closing(Trial(case, subject, device=device, **options))
+
+
+def validate(case, subject, device):
+    """Raises unless both checks before timing pass."""
+    with trial_of(case, subject, device):
+        pass
+
+
+def measured(case, subject, device, **options):
+    with trial_of(case, subject, device, **options) as trial:
+        return trial.measure()
+
+
+def survivors(processes):
+    """Those that outlive a grace period. A dead one may stay listed until something reaps it."""
+    _, listed = psutil.wait_procs(processes, timeout=3)
+    return [process for process in listed if process.status() != psutil.STATUS_ZOMBIE]

@@ -1,0 +1,131 @@
+"""Our kernels: on the GPU, or in Triton's interpreter where there is none."""
+
+import pytest
+import torch
+
+from machmeter.core import PRECISIONS
+from machmeter.operations import contraction_case, copy2d_case, matmul_case
+from support import validate
+
+pytest.importorskip("triton")
+
+from machmeter_kernels.contraction import contract
+from machmeter_kernels.copy2d import copy2d
+from machmeter_kernels.matmul import matmul
+
+
+@pytest.fixture(params=PRECISIONS)
+def precision(request, triton_device):
+    if request.param == "bfloat16" and triton_device == "cpu":
+        pytest.skip("Triton's interpreter has no bfloat16 arithmetic")
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "layout"),
+    [
+        (1, 1, 1, "NN"),
+        (64, 128, 32, "NT"),
+        (67, 131, 45, "NN"),
+        (1, 70, 300, "TT"),
+        (600, 3, 70, "TN"),
+    ],
+)
+def test_matmul(m, k, n, layout, precision, triton_device):
+    validate(matmul_case(m, k, n, precision, layout), "machmeter", triton_device)
+
+
+@pytest.mark.parametrize(
+    ("equation", "extents"),
+    [
+        ("adb,cd->cba", dict(a=7, b=19, c=5, d=70)),
+        ("dca,cbd->ba", dict(a=33, b=18, c=5, d=17)),
+        ("aged,cbfg->fedcba", dict(a=4, b=3, c=2, d=5, e=3, f=1, g=6)),
+        ("xiyk,ykxj->jxiy", dict(x=2, y=3, i=17, j=5, k=9)),
+        ("i,j->ij", dict(i=5, j=70)),
+        ("k,k->", dict(k=100)),
+    ],
+)  # fmt: skip
+def test_contraction(equation, extents, precision, triton_device):
+    validate(contraction_case(equation, precision, **extents), "machmeter", triton_device)
+
+
+@pytest.mark.parametrize("name", ["machmeter", "triton32"])
+@pytest.mark.parametrize("layout", ["row", "column", "pitched", "transposing"])
+@pytest.mark.parametrize(
+    ("m", "n", "dtype"),
+    [
+        (1, 1, "float32"),
+        (1, 70, "float64"),
+        (70, 1, "bfloat16"),
+        (65, 131, "float16"),
+        (3, 4200, "float32"),
+    ],
+)
+def test_copy2d(m, n, dtype, layout, name, triton_device):
+    validate(copy2d_case(m, n, dtype, layout), name, triton_device)
+
+
+def integers(*shape, device):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randint(-3, 4, shape, generator=generator).float().to(device)
+
+
+@pytest.mark.parametrize(
+    "kernel", [matmul, lambda *tensors: contract("mk,kn->mn", *tensors)], ids=["matmul", "contract"]
+)
+def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
+    a = integers(70, 90, device=triton_device)[1::2, 2::3]
+    b = integers(30, 1, device=triton_device).expand(30, 21)
+    whole = torch.zeros(63, 70, device=triton_device)
+    expected = whole.clone()
+    expected[::3, 1::2].T.copy_(a @ b)
+    kernel(a, b, out := whole[::3, 1::2].T)
+    assert torch.equal(whole, expected)
+
+    kernel(a[:, :0], b[:0], out)
+    assert not whole.any()
+    kernel(a[:0], b, out[:0])
+
+
+def test_copy2d_takes_stepped_and_broadcast_views(triton_device):
+    stepped = integers(70, 90, device=triton_device)[1::2, 2::3]
+    for src in (stepped, stepped[:1].expand(35, 30)):
+        whole = torch.zeros(90, 70, device=triton_device)
+        expected = whole.clone()
+        expected[::3, 1::2].T.copy_(src)
+        copy2d(src, whole[::3, 1::2].T)
+        assert torch.equal(whole, expected)
+
+
+@pytest.mark.gpu
+def test_offsets_beyond_32_bits():
+    memory = torch.empty(2**32 + 64, dtype=torch.float16, device="cuda")
+    a = memory.as_strided((5, 48), (2**30, 1))
+    a.copy_(integers(5, 48, device="cuda"))
+    b = integers(48, 20, device="cuda").half()
+    for x, y in ((a, b), (a.T, b[:5])):
+        outputs = x.new_empty(2, len(x), 20)
+        matmul(x, y, outputs[0])
+        contract("mk,kn->mn", x, y, outputs[1])
+        assert (outputs == x.contiguous() @ y).all()
+    copy2d(a, copied := a.new_empty(5, 48))
+    assert torch.equal(copied, a)
+
+
+def test_what_is_not_supported_is_a_clear_error():
+    x = torch.zeros(2, 3)
+    with pytest.raises(ValueError, match=r"cannot multiply \(2, 3\) by \(2, 3\) into \(2, 3\)"):
+        matmul(x, x, x)
+    with pytest.raises(ValueError, match=r"cannot copy \(2, 3\) to \(3, 2\)"):
+        copy2d(x, x.T)
+    with pytest.raises(TypeError, match=r"an input is torch\.float64"):
+        copy2d(x.double(), x)
+    with pytest.raises(TypeError, match=r"torch\.int32 is not supported"):
+        copy2d(x.int(), x.int())
+    with pytest.raises(ValueError, match="broadcast view"):
+        copy2d(x, x[:1].expand(2, 3))
+    with pytest.raises(ValueError, match="'k' has extents 3 and 2"):
+        contract("ik,kj->ij", x, x, x)
+    with pytest.raises(ValueError, match="once in two or three terms"):
+        contract("ii,ij->ij", x, x, x)
