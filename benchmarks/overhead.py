@@ -1,0 +1,20 @@
+"""Host time of the calls around one matmul. The shape is that of hipBLASLt's overhead benchmark."""
+
+from machmeter.asv_glue.suite import Suite
+from machmeter.implementations import cublaslt
+from machmeter.operations import matmul_case
+
+CASES = (matmul_case(1024, 1024, 512, "float16"),)
+
+
+class CublasLt(Suite):
+    overhead = True
+    param_names = ("case", "step")
+    implementations = (cublaslt.DESCRIPTORS, cublaslt.HEURISTIC)
+    cases = CASES
+
+
+class Enqueue(Suite):
+    overhead = True
+    implementations = (cublaslt.ENQUEUE, "torch", "cupy")
+    cases = CASES

@@ -1,0 +1,17 @@
+"""Host time to choose an algorithm, with the library's cache off (cold) and holding it (warm)."""
+
+from machmeter.asv_glue.suite import Suite
+from machmeter.implementations import cublaslt
+from machmeter.operations import matmul_case
+
+
+class CublasLt(Suite):
+    overhead = True
+    param_names = ("case", "cache")
+    implementations = (cublaslt.COLD_CACHE, cublaslt.WARM_CACHE)
+    cases = (
+        matmul_case(1024, 1024, 512, "float16"),
+        # The smallest and the largest case of tenferro's plan-cache benchmark.
+        matmul_case(64, 64, 64, "float32"),
+        matmul_case(256, 256, 256, "float64"),
+    )

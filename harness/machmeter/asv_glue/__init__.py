@@ -1,0 +1,1 @@
+"""Connects the harness to asv. Only `suite` imports torch at the top: the rest run inside asv."""

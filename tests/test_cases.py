@@ -1,0 +1,61 @@
+import pytest
+from machmeter_benchmarks.contraction import eigen, tccg
+
+from machmeter.operations import OPERATIONS, contraction_case, copy2d_case, matmul_case
+
+
+def strides(case):
+    return [layout.strides for layout in OPERATIONS[case.operation].layouts(case)]
+
+
+@pytest.mark.parametrize(
+    ("case", "label", "expected_strides"),
+    [
+        (matmul_case(2, 3, 5, "tf32"), "2x3x5-tf32-NN", [(3, 1), (5, 1), (5, 1)]),
+        (matmul_case(2, 3, 5, "float16", "NT"), "2x3x5-float16-NT", [(3, 1), (1, 3), (5, 1)]),
+        (copy2d_case(2, 3, "float32"), "2x3-float32-row", [(3, 1), (3, 1)]),
+        (copy2d_case(2, 3, "float32", "column"), "2x3-float32-column", [(1, 2), (1, 2)]),
+        (copy2d_case(2, 3, "float32", "transposing"), "2x3-float32-transposing", [(3, 1), (1, 2)]),
+        (copy2d_case(2, 65, "float16", "pitched"), "2x65-float16-pitched", [(192, 1), (256, 1)]),
+        (eigen(2, 3, 5, "float64"), "2x3x5-float64", [(2, 1), (3, 1), (2, 1)]),
+        (
+            contraction_case("ik, kj -> ji", "float32", k=3, i=2, j=5),
+            "ik-kj-ji-i2j5k3-float32",
+            [(3, 1), (5, 1), (2, 1)],
+        ),
+    ],
+)
+def test_labels_and_layouts(case, label, expected_strides):
+    assert case.label == label
+    assert strides(case) == expected_strides
+
+
+def test_a_tccg_name_is_read_in_column_major_order():
+    assert tccg("abc-bda-dc", "float16", a=2, b=3, c=4, d=5).equation == "adb,cd->cba"
+
+
+def test_flops_and_bytes():
+    product, copy = matmul_case(2, 3, 5, "tf32"), copy2d_case(2, 3, "float16", "pitched")
+    assert OPERATIONS["matmul"].flops(product) == 60
+    assert OPERATIONS["matmul"].bytes_moved(product) == (6 + 15 + 10) * 4
+    assert OPERATIONS["copy2d"].bytes_moved(copy) == 24
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: matmul_case(0, 1, 1, "float32"), "m=0 is not a positive integer"),
+        (lambda: matmul_case(1, 1.5, 1, "float32"), "k=1.5 is not a positive integer"),
+        (lambda: matmul_case(1, 1, 1, "fp16"), "unknown precision 'fp16'; choose from float16"),
+        (lambda: matmul_case(1, 1, 1, "float16", "row"), "unknown matmul layout 'row'"),
+        (lambda: copy2d_case(1, 1, "float16", "NN"), "unknown copy2d layout 'NN'"),
+        (lambda: contraction_case("ik,kj", "float32"), "not of the form"),
+        (lambda: contraction_case("ii,i->i", "float32", i=1), "'i' repeats"),
+        (lambda: contraction_case("ik,k->", "float32", i=1, k=1), "'i' is in only one term"),
+        (lambda: contraction_case("k,k->", "float32"), "'k' of 'k,k->' has no extent"),
+        (lambda: contraction_case("k,k->", "float32", k=1, z=1), "has no index 'z'"),
+    ],
+)
+def test_a_bad_case_names_the_cause(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
