@@ -1,0 +1,116 @@
+"""`machmeter doctor`: can this machine be trusted to measure, and with which libraries?"""
+
+import importlib
+from collections.abc import Callable
+
+import torch
+
+from machmeter import card
+from machmeter.cli.output import format_seconds
+from machmeter.devices import card_uuid, choose_device
+from machmeter.errors import Failed, Unavailable
+from machmeter.isolation import isolated
+from machmeter.libraries import require
+from machmeter.limits import card_peaks
+from machmeter.measuring import measure
+from machmeter.significance import variation
+from machmeter.timing.launches import empty_kernel
+from machmeter.timing.streams import sees_all_streams
+from machmeter.timing.workload import nothing
+
+# The module to import, what needs it, and how to get it.
+LIBRARIES = (
+    ("torch", "everything", "pip install torch"),
+    ("numpy", "CPU rows", "pip install numpy"),
+    ("triton", "our kernels and triton32", "pip install triton"),
+    ("cupy", "CuPy rows and memcpy2d", "pip install cupy-cuda{cuda}x"),
+    ("ml_dtypes", "CuPy in bfloat16", "pip install ml_dtypes"),
+    ("nvmath.bindings.cublasLt", "cuBLASLt rows", "pip install nvmath-python"),
+    ("machmeter_kernels", "our kernels in `bench`", "pip install ./kernels, in machmeter's clone"),
+)
+PROCESSES = 5
+TIMEOUT_SECONDS = 60
+
+
+def examine() -> bool:
+    """Prints the report. False if something is present but broken."""
+    print("Libraries")
+    healthy = True
+    for library in LIBRARIES:
+        healthy &= _report(_library, *library)
+    print("Card")
+    try:
+        device = isolated(lambda: choose_device(None), TIMEOUT_SECONDS)
+    except Failed as failure:
+        print(f"  {failure}")
+        return False
+    if device == "cuda":
+        healthy &= _report(_card)
+        print("Other processes on the GPU")
+        healthy &= _report(_other_processes, isolated(card_uuid, TIMEOUT_SECONDS))
+    else:
+        print("  none: NumPy and torch run on the CPU, and GPU rows skip")
+    print("Timer")
+    _timer(device)
+    return healthy
+
+
+def _report(check: Callable[..., list[str]], *arguments: str) -> bool:
+    try:
+        lines, healthy = isolated(lambda: check(*arguments), TIMEOUT_SECONDS), True
+    except Failed as failure:
+        lines, healthy = [f"{' '.join(arguments[:1])}: BROKEN: {failure}"], False
+    print(*(f"  {line}" for line in lines), sep="\n", flush=True)
+    return healthy
+
+
+def _library(module: str, purpose: str, remedy: str) -> list[str]:
+    package = module.partition(".")[0]
+    try:
+        require(module)
+    except Unavailable:
+        cuda = (torch.version.cuda or "13").partition(".")[0]
+        return [f"{package}: missing (for {purpose}); {remedy.format(cuda=cuda)}"]
+    return [f"{package}: {getattr(importlib.import_module(package), '__version__', 'found')}"]
+
+
+def _card() -> list[str]:
+    properties, peaks = torch.cuda.get_device_properties(), card_peaks("float16")
+    free, total = torch.cuda.mem_get_info()
+    throttle = ", ".join(card.read_state(card_uuid()).throttle) or "no"
+    return [
+        f"{properties.name}, compute capability {properties.major}.{properties.minor}",
+        f"driver {card.driver_version()}; torch is built for CUDA {torch.version.cuda}",
+        f"{properties.multi_processor_count} multiprocessors, {peaks.l2_bytes >> 20} MiB of L2",
+        f"{free >> 30} of {total >> 30} GiB free, at up to {peaks.bytes_per_second / 1e9:.0f} GB/s",
+        f"throttled: {throttle}",
+        "work on other streams: "
+        + ("timed" if sees_all_streams() else "NOT SEEN before driver 555"),
+    ]
+
+
+def _other_processes(uuid: str) -> list[str]:
+    # This process has no CUDA context, so all that are listed are others.
+    lines = []
+    for process in card.processes(uuid):
+        memory = f", {process.usedGpuMemory >> 20} MiB" if process.usedGpuMemory else ""
+        lines.append(f"process {process.pid}{memory}: results will be flagged as shared")
+    return lines or ["none"]
+
+
+def _timer(device: str) -> None:
+    side, empty, kind = (
+        (1024, empty_kernel, "kernel") if device == "cuda" else (256, nothing, "call")
+    )
+
+    def probe() -> tuple[float, float]:
+        a = torch.randn(side, side, device=device)
+        return measure(empty, device=device).median, measure(lambda: a @ a, device=device).median
+
+    probes = [isolated(probe, TIMEOUT_SECONDS) for _ in range(PROCESSES)]
+    floors, products = zip(*probes, strict=True)
+    print(f"  floor: {format_seconds(min(floors))} for an empty {kind}")
+    print(
+        f"  noise: a product of {format_seconds(min(products))} varies by "
+        f"{variation(products):.2%} over {PROCESSES} processes"
+    )

@@ -1,0 +1,25 @@
+"""One line of `machmeter bench`. The fields are those of its JSON and CSV, in order."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Row:
+    operation: str
+    case: str
+    implementation: str
+    device: str
+    cache: str
+    status: Literal["ok", "wrong", "skipped", "error"]
+    seconds: float | None = None
+    spread: float | None = None
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    ceiling_share: float | None = None
+    vendor_ratio: float | None = None
+    """The vendor library's time over this one's: above 1 is faster."""
+    error: float | None = None
+    method: str | None = None
+    flags: tuple[str, ...] = ()
+    message: str = ""
