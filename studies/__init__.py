@@ -1,0 +1,1 @@
+"""Benchmarks of the instrument itself. They need a GPU; docs/accuracy.md has their results."""
