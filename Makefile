@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD".
+ARGS ?=
+
+.PHONY: bench test timers sensitivity
+
+bench: .venv/.bench
+	$(BIN)/python -m machmeter.asv_glue.bench $(value ARGS)
+
+test: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest
+
+timers sensitivity: .venv/.studies
+	$(BIN)/python -m studies.$@ $(value ARGS)
+
+INSTALL_INPUTS := pyproject.toml kernels/pyproject.toml scripts/make_venv.py
+
+.venv/.bench: $(INSTALL_INPUTS)
+	$(PYTHON) scripts/make_venv.py
+	@touch $@
+
+.venv/.test: $(INSTALL_INPUTS)
+	$(PYTHON) scripts/make_venv.py dev
+	@touch $@ .venv/.bench
+
+.venv/.studies: $(INSTALL_INPUTS)
+	$(PYTHON) scripts/make_venv.py studies
+	@touch $@ .venv/.bench

@@ -1,0 +1,56 @@
+"""The choice of what to install, and what the wheel holds."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from support import ROOT
+
+make_venv = runpy.run_path(str(ROOT / "scripts" / "make_venv.py"))
+
+
+@pytest.mark.parametrize(
+    ("driver", "target"), [("580.65.06", "cu13"), ("575.57", "cu12"), ("525.60.13", "cu12")]
+)
+def test_the_driver_decides_the_cuda_version(driver, target):
+    assert make_venv["target_for_driver"](driver) == target
+
+
+def test_an_old_driver_is_refused():
+    with pytest.raises(SystemExit, match="too old"):
+        make_venv["target_for_driver"]("470.256")
+
+
+@pytest.mark.parametrize(
+    ("machine", "own_torch", "expected"),
+    [
+        ("cpu", None, ("cpu", False)),
+        ("cpu", "cu13", ("cpu", True)),
+        ("cu13", "cu13", ("cu13", True)),
+        ("cu13", "cu12", ("cu12", True)),
+        ("cu12", "cu13", ("cu12", False)),
+        ("cu13", "cpu", ("cu13", False)),
+    ],
+)
+def test_the_users_torch_is_reused_only_if_it_can_drive_the_card(machine, own_torch, expected):
+    assert make_venv["choose"](machine, own_torch) == expected
+
+
+def test_the_wheel_holds_every_module_under_our_own_names(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("harness", "benchmarks"):
+        shutil.copytree(ROOT / folder, source / folder)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source)
+    build = ["pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "-w", tmp_path]
+    subprocess.run([sys.executable, "-m", *build, source], check=True, capture_output=True)
+
+    (wheel,) = tmp_path.glob("*.whl")
+    held = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")}
+    harness = {str(p.relative_to(ROOT / "harness")) for p in ROOT.glob("harness/**/*.py")}
+    suite = {f"machmeter_benchmarks/{p.name}" for p in ROOT.glob("benchmarks/*.py")}
+    assert held == harness | suite
