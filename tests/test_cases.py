@@ -1,7 +1,14 @@
 import pytest
 from machmeter_benchmarks.contraction import eigen, tccg
 
-from machmeter.operations import OPERATIONS, contraction_case, copy2d_case, matmul_case
+from machmeter.operations import (
+    OPERATIONS,
+    addmm_case,
+    contraction_case,
+    copy2d_case,
+    matmul_case,
+    transpose_case,
+)
 
 
 def strides(case):
@@ -13,6 +20,21 @@ def strides(case):
     [
         (matmul_case(2, 3, 5, "tf32"), "2x3x5-tf32-NN", [(3, 1), (5, 1), (5, 1)]),
         (matmul_case(2, 3, 5, "float16", "NT"), "2x3x5-float16-NT", [(3, 1), (1, 3), (5, 1)]),
+        (
+            matmul_case(2, 3, 5, "float16", "NT", batch=4, name="scores"),
+            "scores-batch4-2x3x5-float16-NT",
+            [(6, 3, 1), (15, 1, 3), (10, 5, 1)],
+        ),
+        (
+            addmm_case(2, 3, 5, "float16", "column"),
+            "2x3x5-float16-column",
+            [(1, 2), (1, 3), (1, 2), (1, 2)],
+        ),
+        (
+            transpose_case("abc->cab", "float32", a=2, b=3, c=5),
+            "abc-cab-a2b3c5-float32",
+            [(15, 5, 1), (6, 3, 1)],
+        ),
         (copy2d_case(2, 3, "float32"), "2x3-float32-row", [(3, 1), (3, 1)]),
         (copy2d_case(2, 3, "float32", "column"), "2x3-float32-column", [(1, 2), (1, 2)]),
         (copy2d_case(2, 3, "float32", "transposing"), "2x3-float32-transposing", [(3, 1), (1, 2)]),
@@ -48,6 +70,10 @@ def test_flops_and_bytes():
         (lambda: matmul_case(1, 1.5, 1, "float32"), "k=1.5 is not a positive integer"),
         (lambda: matmul_case(1, 1, 1, "fp16"), "unknown precision 'fp16'; choose from float16"),
         (lambda: matmul_case(1, 1, 1, "float16", "row"), "unknown matmul layout 'row'"),
+        (lambda: matmul_case(1, 1, 1, "float16", batch=0), "b=0 is not a positive integer"),
+        (lambda: copy2d_case(1, 1, "float8_e4m3"), "float8_e4m3 is for matmul only"),
+        (lambda: transpose_case("ab,bc->ac", "float32"), "not of the form 'ijk->kij'"),
+        (lambda: transpose_case("ab->a", "float32", a=1, b=1), "'b' is in only one term"),
         (lambda: copy2d_case(1, 1, "float16", "NN"), "unknown copy2d layout 'NN'"),
         (lambda: contraction_case("ik,kj", "float32"), "not of the form"),
         (lambda: contraction_case("ii,i->i", "float32", i=1), "'i' repeats"),

@@ -10,9 +10,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from machmeter import validation
-from machmeter.core import PRECISIONS
+from machmeter.core import FLOAT8, PRECISIONS
 from machmeter.errors import Unavailable, WrongResult
-from machmeter.operations import OPERATIONS, contraction_case, copy2d_case, matmul_case
+from machmeter.operations import (
+    OPERATIONS,
+    addmm_case,
+    contraction_case,
+    copy2d_case,
+    matmul_case,
+    transpose_case,
+)
 from support import measured, validate
 
 
@@ -97,6 +104,13 @@ CASES = [
         contraction_case("adb,cd->cba", precision, a=6, b=5, c=4, d=6),
         copy2d_case(24, 24, precision, "pitched"),
     )
+] + [
+    matmul_case(32, 32, 16, FLOAT8, "NT"),
+    matmul_case(6, 24, 20, "float16", "NT", batch=6),
+    addmm_case(24, 24, 20, "float16"),
+    addmm_case(24, 24, 20, "float64"),
+    transpose_case("abc->cab", "float32", a=6, b=6, c=5),
+    transpose_case("abc->bca", "bfloat16", a=6, b=6, c=5),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.label)
 
@@ -145,12 +159,13 @@ def test_a_kernel_that_is_right_only_at_first_gets_no_time(case, good_calls, whe
 
 @every_case
 def test_zeros_are_rejected_where_the_true_values_are_near_a_millionth(case, device, monkeypatch):
-    scale = 1e-6 if case.operation == "copy2d" else 5e-4
+    scale = {"copy2d": 1e-6, "transpose": 1e-6}.get(case.operation, 5e-4)
+    scale = 4e-3 if case.precision == FLOAT8 else scale  # its smallest value is 0.002
     monkeypatch.setattr(validation, "fill_random", lambda x, g: x.normal_(0, scale, generator=g))
 
     def flushing(case, *tensors):
         right(case, *tensors)
-        if tensors[0].abs().max() < 0.1:  # it passes the exact check
+        if tensors[0].double().abs().max() < 0.1:  # it passes the exact check
             tensors[-1].zero_()
 
     validate(case, calling(right), device)

@@ -3,6 +3,7 @@
 import torch
 
 from machmeter.adapters import ADAPTERS
+from machmeter.implementations.matmul import with_torch
 from machmeter.measuring import measure
 from machmeter.operations import MATMUL, matmul_case
 
@@ -20,6 +21,7 @@ def copy_rate() -> float:
 def product_rate(precision: str) -> float:
     side = 4096 if precision in ("float32", "float64") else 8192  # a few milliseconds either way
     case = matmul_case(side, side, side, precision, "NT")
-    a, b, out = torch.randn(3, side, side, dtype=case.torch_dtype, device="cuda")
+    a, b = torch.randn(2, side, side, device="cuda").to(case.torch_dtype)
+    out = torch.empty_like(a, dtype=case.output_dtype)
     with ADAPTERS["torch"].settings(case):
-        return MATMUL.flops(case) / measure(lambda: torch.matmul(a, b.T, out=out)).median
+        return MATMUL.flops(case) / measure(with_torch(case, a, b.T, out)).median

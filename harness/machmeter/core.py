@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import torch
@@ -18,6 +18,9 @@ Cache = Literal["hot", "cold"]
 Method = Literal["graph", "gated", "host"]
 
 PRECISIONS = ("float16", "bfloat16", "tf32", "float32", "float64")
+FLOAT8 = "float8_e4m3"
+"""A further precision, for the factors of a matmul only."""
+_STORED_AS = {"tf32": "float32", FLOAT8: "float8_e4m3fn"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,22 +33,31 @@ class Case:
     precision: str
     layout: str
     equation: str = ""
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By operand, for those that do not follow the layout."""
 
     def __post_init__(self) -> None:
-        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("precision", self.precision, (*PRECISIONS, FLOAT8))
+        if self.precision == FLOAT8 and self.operation != "matmul":
+            raise BadInput(f"{FLOAT8} is for matmul only, not for {self.operation}")
         for index, extent in self.extents.items():
             if not isinstance(extent, int) or extent < 1:
                 raise BadInput(f"extent {index}={extent!r} is not a positive integer")
 
     @property
     def dtype(self) -> str:
-        """How elements are stored. TF32 is a way of multiplying float32 values."""
-        return "float32" if self.precision == "tf32" else self.precision
+        """How the inputs are stored. TF32 is a way of multiplying float32 values."""
+        return _STORED_AS.get(self.precision, self.precision)
 
     @property
     def torch_dtype(self) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, self.dtype)
         return dtype
+
+    @property
+    def output_dtype(self) -> torch.dtype:
+        """Float8 is too narrow to hold a sum."""
+        return torch.bfloat16 if self.precision == FLOAT8 else self.torch_dtype
 
 
 @dataclass(frozen=True)
@@ -88,8 +100,8 @@ class Operation:
 
     def bytes_moved(self, case: Case) -> int:
         """The least traffic: each input read once and the output written once."""
-        elements = sum(math.prod(layout.shape) for layout in self.layouts(case))
-        return elements * case.torch_dtype.itemsize
+        *inputs, out = (math.prod(layout.shape) for layout in self.layouts(case))
+        return sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize
 
 
 @dataclass(frozen=True, kw_only=True)

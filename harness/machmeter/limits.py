@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from machmeter import card
-from machmeter.core import Cache, Case, Measurement, Operation
+from machmeter.core import FLOAT8, Cache, Case, Measurement, Operation
 from machmeter.devices import card_uuid
 from machmeter.errors import ImpossibleRate, TooLarge
 from machmeter.timing import cold
@@ -15,8 +15,9 @@ from machmeter.timing import cold
 # Dense FLOPs a multiprocessor a clock, by compute capability, from NVIDIA's architecture papers.
 FLOPS_PER_CLOCK = {
     (8, 0): {"float16": 2048, "bfloat16": 2048, "tf32": 1024, "float32": 128, "float64": 128},
-    (9, 0): {"float16": 4096, "bfloat16": 4096, "tf32": 2048, "float32": 256, "float64": 256},
-}
+    (9, 0): {"float16": 4096, "bfloat16": 4096, "tf32": 2048, "float32": 256, "float64": 256,
+             FLOAT8: 8192},
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def bytes_needed(operation: Operation, case: Case, cache: Cache) -> int:
     *inputs, out = (layout.span for layout in operation.layouts(case))
     copies = cold.copies_needed(operation.bytes_moved(case)) if cache == "cold" else 1
     # Twice: a snapshot of each input, or a mask over the output.
-    needed = 2 * copies * (sum(inputs) + out) * case.torch_dtype.itemsize
+    needed = (
+        2 * copies * (sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize)
+    )
     if operation.bound is not None:
         # In float64: each input, its square and einsum's copy; reference, bound and errors.
         needed += 8 * (3 * sum(inputs) + (3 + copies) * out)

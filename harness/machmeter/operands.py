@@ -1,19 +1,21 @@
 """Tensors with poisoned memory all round them, so that stray reads and writes show."""
 
 import math
+from collections.abc import Callable
 
 import torch
 
 from machmeter.core import Layout
 
 GUARD_BYTES = 64 * 1024
-# Both are NaN in every float type. They differ so that copying an input's padding shows too.
+# Both are NaN, except that the first is -448 in float8. They differ so that copying an input's
+# padding shows too.
 INPUT_POISON = -2
 OUTPUT_POISON = -1
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
 
 
 class Operand:
@@ -32,6 +34,14 @@ class Operand:
         )
         self.memory = bits_of(memory)
         self.fill_with_poison()
+
+    def fill(self, draw: Callable[[torch.Tensor], object]) -> None:
+        """Gives every copy the values that `draw` puts into a tensor."""
+        first = self.values[0]
+        drawn = first.float() if first.element_size() == 1 else first  # torch cannot draw float8
+        draw(drawn)
+        first.copy_(drawn)
+        self.values[1:] = first
 
     def fill_with_poison(self) -> None:
         self.memory.fill_(self.poison)

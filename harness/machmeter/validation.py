@@ -25,7 +25,7 @@ class Validator:
         self._generator = torch.Generator(device).manual_seed(SEED)
         *inputs, out = operation.layouts(case)
         self._inputs = [Operand(i, case.torch_dtype, device, copies, INPUT_POISON) for i in inputs]
-        self._out = Operand(out, case.torch_dtype, device, copies, OUTPUT_POISON)
+        self._out = Operand(out, case.output_dtype, device, copies, OUTPUT_POISON)
         self._refill(fill_random)
 
     def tensors(self, copy: int) -> list[torch.Tensor]:
@@ -60,8 +60,7 @@ class Validator:
 
     def _refill(self, fill: Fill) -> None:
         for operand in self._inputs:
-            fill(operand.values[0], self._generator)
-            operand.values[1:] = operand.values[0]
+            operand.fill(lambda tensor: fill(tensor, self._generator))
 
     def _compare(self, exact: bool) -> float:
         inputs = [operand.values[0] for operand in self._inputs]

@@ -6,14 +6,23 @@ import numpy as np
 import torch
 
 from machmeter import subject
-from machmeter.core import Call, Case
+from machmeter.core import FLOAT8, Call, Case
+from machmeter.errors import Unavailable
+from machmeter.implementations import contraction
+from machmeter.implementations.float8 import require_float8
 from machmeter.implementations.registry import implementation
 from machmeter.libraries import require, require_triton
 
 
 @implementation("matmul", name="torch")
 def with_torch(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
-    return lambda: torch.matmul(a, b, out=out)
+    if case.precision != FLOAT8:
+        return lambda: torch.matmul(a, b, out=out)
+    require_float8(case, out)
+    if a.ndim > 2:
+        raise Unavailable("torch has no batched float8 product")
+    scale = torch.ones((), device=out.device)
+    return lambda: torch._scaled_mm(a, b, scale, scale, out_dtype=out.dtype, out=out)
 
 
 @implementation("matmul", name="cupy", arrays="cupy")
@@ -30,5 +39,9 @@ def with_numpy(case: Case, a: Any, b: Any, out: Any) -> Call:
 @implementation("matmul", name="machmeter")
 def with_our_kernel(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
     require_triton(out.is_cuda)
+    if case.precision == FLOAT8:
+        raise Unavailable("our matmul has no float8")
+    if a.ndim > 2:
+        return contraction.with_our_kernel(case, a, b, out)
     matmul = subject.load("machmeter_kernels.matmul", "matmul")
     return lambda: matmul(a, b, out, tf32=case.precision == "tf32")

@@ -1,9 +1,19 @@
 """The operations that can be measured, and the constructors of their cases."""
 
+from machmeter.operations.addmm import ADDMM, addmm_case
 from machmeter.operations.contraction import CONTRACTION, contraction_case
 from machmeter.operations.copy2d import COPY2D, copy2d_case
 from machmeter.operations.matmul import MATMUL, matmul_case
+from machmeter.operations.transpose import TRANSPOSE, transpose_case
 
-__all__ = ["MATMUL", "OPERATIONS", "contraction_case", "copy2d_case", "matmul_case"]
+__all__ = [
+    "MATMUL",
+    "OPERATIONS",
+    "addmm_case",
+    "contraction_case",
+    "copy2d_case",
+    "matmul_case",
+    "transpose_case",
+]
 
-OPERATIONS = {operation.name: operation for operation in (MATMUL, CONTRACTION, COPY2D)}
+OPERATIONS = {each.name: each for each in (MATMUL, CONTRACTION, COPY2D, TRANSPOSE, ADDMM)}

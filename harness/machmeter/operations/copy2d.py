@@ -36,7 +36,7 @@ def _layouts(case: Case) -> list[Layout]:
     return [src("src", m, n), out("out", m, n)]
 
 
-def _fill_any_bits(tensor: torch.Tensor, generator: torch.Generator) -> None:
+def fill_any_bits(tensor: torch.Tensor, generator: torch.Generator) -> None:
     """NaNs and subnormals too: a copy that goes through arithmetic changes them."""
     bits = bits_of(tensor)
     bits.random_(torch.iinfo(bits.dtype).min, None, generator=generator)
@@ -46,7 +46,7 @@ COPY2D = Operation(
     name="copy2d",
     revision=1,
     layouts=_layouts,
-    fill_exact=_fill_any_bits,
+    fill_exact=fill_any_bits,
     reference=lambda case, inputs: inputs[0],
     bound=None,
     flops=lambda case: 0,

@@ -1,0 +1,50 @@
+"""out(m, n) = a(m, k) @ b(k, n) + c(m, n): a GEMM with alpha = beta = 1."""
+
+from collections.abc import Sequence
+
+import torch
+
+from machmeter.core import Case, Layout, Operation
+from machmeter.errors import check_choice
+from machmeter.operations import products
+
+
+def addmm_case(m: int, k: int, n: int, precision: str, layout: str = "row") -> Case:
+    """All four matrices are row-major, or all column-major."""
+    check_choice("addmm layout", layout, ("row", "column"))
+    return Case(
+        operation="addmm",
+        label=f"{m}x{k}x{n}-{precision}-{layout}",
+        extents={"m": m, "k": k, "n": n},
+        precision=precision,
+        layout=layout,
+        equation="mk,kn->mn",
+    )
+
+
+def _layouts(case: Case) -> list[Layout]:
+    m, k, n = (case.extents[index] for index in "mkn")
+    matrix = Layout.row_major if case.layout == "row" else Layout.column_major
+    return [matrix("a", m, k), matrix("b", k, n), matrix("c", m, n), matrix("out", m, n)]
+
+
+def _reference(case: Case, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+    *factors, c = inputs
+    return products.reference(case, factors).add_(c)
+
+
+def _bound(case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor) -> torch.Tensor:
+    *factors, c = inputs
+    squares = products.squared_terms(case, factors).add_(c.double().square())
+    return products.bound_of_sum(case, squares, reference)
+
+
+ADDMM = Operation(
+    name="addmm",
+    revision=1,
+    layouts=_layouts,
+    fill_exact=products.fill_small_integers,
+    reference=_reference,
+    bound=_bound,
+    flops=products.flops,
+)
