@@ -1,7 +1,7 @@
 """Host time of the calls around one matmul. The shape is that of hipBLASLt's overhead benchmark."""
 
 from machmeter.asv_glue.suite import Suite
-from machmeter.implementations import cublaslt
+from machmeter.implementations import cublaslt_steps
 from machmeter.operations import matmul_case
 
 CASES = (matmul_case(1024, 1024, 512, "float16"),)
@@ -10,11 +10,11 @@ CASES = (matmul_case(1024, 1024, 512, "float16"),)
 class CublasLt(Suite):
     overhead = True
     param_names = ("case", "step")
-    implementations = (cublaslt.DESCRIPTORS, cublaslt.HEURISTIC)
+    implementations = (cublaslt_steps.DESCRIPTORS, cublaslt_steps.HEURISTIC)
     cases = CASES
 
 
 class Enqueue(Suite):
     overhead = True
-    implementations = (cublaslt.ENQUEUE, "torch", "cupy")
+    implementations = (cublaslt_steps.ENQUEUE, "torch", "cupy")
     cases = CASES

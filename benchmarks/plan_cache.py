@@ -1,14 +1,14 @@
 """Host time to choose an algorithm, with the library's cache off (cold) and holding it (warm)."""
 
 from machmeter.asv_glue.suite import Suite
-from machmeter.implementations import cublaslt
+from machmeter.implementations import cublaslt_steps
 from machmeter.operations import matmul_case
 
 
 class CublasLt(Suite):
     overhead = True
     param_names = ("case", "cache")
-    implementations = (cublaslt.COLD_CACHE, cublaslt.WARM_CACHE)
+    implementations = (cublaslt_steps.COLD_CACHE, cublaslt_steps.WARM_CACHE)
     cases = (
         matmul_case(1024, 1024, 512, "float16"),
         # The smallest and the largest case of tenferro's plan-cache benchmark.

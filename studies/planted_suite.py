@@ -9,7 +9,7 @@ import torch
 from machmeter import subject
 from machmeter.asv_glue.suite import Suite
 from machmeter.core import Call, Case, Implementation
-from machmeter.implementations import cublaslt, find
+from machmeter.implementations import cublaslt_steps, find
 from machmeter.libraries import preload
 from machmeter.operations import contraction_case, copy2d_case, matmul_case
 
@@ -83,7 +83,7 @@ class ContractionCold(Suite):
 
 class HostOverhead(Suite):
     overhead = True
-    implementations = (cublaslt.HEURISTIC, "torch")
+    implementations = (cublaslt_steps.HEURISTIC, "torch")
     cases = (matmul_case(1024, 1024, 512, "float16"),)
 
 

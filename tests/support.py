@@ -2,8 +2,10 @@ from contextlib import closing
 from pathlib import Path
 
 import psutil
+import pytest
 
 from machmeter.core import Implementation
+from machmeter.errors import Unavailable
 from machmeter.implementations import find
 from machmeter.trial import Trial
 
@@ -41,3 +43,11 @@ def survivors(processes):
     """Those that outlive a grace period. A dead one may stay listed until something reaps it."""
     _, listed = psutil.wait_procs(processes, timeout=3)
     return [process for process in listed if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def needs(find):
+    """What `find` returns, or a skip with the reason that it is absent."""
+    try:
+        return find()
+    except Unavailable as absent:
+        pytest.skip(str(absent))

@@ -50,7 +50,8 @@ def test_the_wheel_holds_every_module_under_our_own_names(tmp_path):
     subprocess.run([sys.executable, "-m", *build, source], check=True, capture_output=True)
 
     (wheel,) = tmp_path.glob("*.whl")
-    held = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")}
-    harness = {str(p.relative_to(ROOT / "harness")) for p in ROOT.glob("harness/**/*.py")}
+    held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    files = [p for p in ROOT.glob("harness/machmeter/**/*.*") if "__pycache__" not in p.parts]
+    harness = {str(p.relative_to(ROOT / "harness")) for p in files}
     suite = {f"machmeter_benchmarks/{p.name}" for p in ROOT.glob("benchmarks/*.py")}
     assert held == harness | suite

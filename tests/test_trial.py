@@ -11,8 +11,9 @@ import machmeter
 from machmeter import card
 from machmeter.core import PRECISIONS, Stage
 from machmeter.errors import GpuUnusable, Unavailable, WrongResult
-from machmeter.implementations import cublaslt, find
+from machmeter.implementations import find
 from machmeter.operations import contraction_case, copy2d_case, matmul_case
+from machmeter.timing.workload import Iterations
 from support import measured, trial_of, validate
 
 SMALL = matmul_case(16, 16, 16, "float32")
@@ -154,20 +155,22 @@ def test_closing_frees_the_memory(name):
     assert in_use() <= before + 2**22
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "step",
-    [cublaslt.DESCRIPTORS, cublaslt.HEURISTIC, cublaslt.ENQUEUE, cublaslt.COLD_CACHE],
-    ids=lambda step: step.name,
-)
-@pytest.mark.parametrize(
-    ("precision", "layout"), list(zip(PRECISIONS, ["NN", "NT", "TN", "TT", "NT"], strict=True))
-)
-def test_cublaslt_steps_lead_to_the_right_product(step, precision, layout):
-    lt = pytest.importorskip("nvmath.bindings.cublasLt")
-    capacity = lt.heuristics_cache_get_capacity()
-    case = matmul_case(64, 96, 128, precision, layout)
-    with trial_of(case, step, "cuda", overhead=True) as trial:
-        assert (lt.heuristics_cache_get_capacity() == 0) == (step is cublaslt.COLD_CACHE)
-        assert trial.measure().method == "host"
-    assert lt.heuristics_cache_get_capacity() == capacity
+def test_details_reach_the_measurement():
+    def prepare(case, a, b, out):
+        return Stage(lambda: torch.matmul(a, b, out=out), details={"solutions": 8})
+
+    assert measured(SMALL, prepare, "cpu").details == {"solutions": 8}
+
+
+@pytest.mark.parametrize(("warm_up", "timed"), [(0, 1), (3, 200)])
+def test_an_overhead_makes_the_calls_that_were_asked_for(warm_up, timed, device):
+    calls = []
+
+    def prepare(case, a, b, out):
+        return Stage(lambda: calls.append(None), lambda: torch.matmul(a, b, out=out))
+
+    with trial_of(SMALL, prepare, device, overhead=True) as trial:
+        measurement = trial.measure(iterations=Iterations(warm_up, timed))
+    assert (len(measurement.samples), measurement.number) == (timed, 1)
+    assert len(calls) == warm_up + timed + 3  # and one for each check
+    assert measurement.spread >= 0

@@ -16,6 +16,8 @@ Call = Callable[[], object]
 Prepare = Callable[..., Call | AbstractContextManager[Call]]
 Cache = Literal["hot", "cold"]
 Method = Literal["graph", "gated", "host"]
+Details = Mapping[str, int | str]
+"""What a library found or chose, such as its number of solutions. Stored with the result."""
 
 PRECISIONS = ("float16", "bfloat16", "tf32", "float32", "float64")
 FLOAT8 = "float8_e4m3"
@@ -114,14 +116,18 @@ class Implementation:
     prepare: Prepare
     synchronises: bool = False
     """The call waits for the GPU, so its series is on the host clock."""
+    build_seconds: float = 0
+    """Allowed for a first build, on top of any timeout. `bench` runs such a one only by name."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A timed call that writes no output, with the untimed rest that shows whether it was right."""
+    """A call to time, where there is more to say about it."""
 
     call: Call
-    finish: Call
+    finish: Call = lambda: None
+    """If the call writes no output, the untimed rest that shows whether it was right."""
+    details: Details = field(default_factory=dict)
 
     def __call__(self) -> object:
         return self.call()
@@ -139,6 +145,7 @@ class Measurement:
     """The worst element's error as a share of its bound; None where nothing was validated."""
     flags: tuple[str, ...] = ()
     """What a reader must know about the figure: "throttled", "shared" or "fits in L2"."""
+    details: Details = field(default_factory=dict)
 
     @property
     def median(self) -> float:
@@ -147,5 +154,7 @@ class Measurement:
     @property
     def spread(self) -> float:
         """Half the interquartile range, as a share of the median."""
+        if len(self.samples) < 2:
+            return 0.0
         lower, _, upper = statistics.quantiles(self.samples, n=4)
         return (upper - lower) / 2 / self.median

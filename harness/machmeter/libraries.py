@@ -1,9 +1,13 @@
 """Imports optional libraries: an absent one skips its benchmarks, and a broken one fails them."""
 
 import contextlib
+import ctypes
+import functools
 import importlib
 import importlib.util
 import os
+import shutil
+from pathlib import Path
 from types import ModuleType
 
 from machmeter.errors import Unavailable
@@ -14,6 +18,36 @@ def require(module: str) -> ModuleType:
     if importlib.util.find_spec(package) is None:
         raise Unavailable(f"{package} is not installed")
     return importlib.import_module(module)
+
+
+def require_gpu(on_gpu: bool, library: str) -> None:
+    if not on_gpu:
+        raise Unavailable(f"{library} needs a GPU")
+
+
+@functools.cache
+def require_cutensor() -> ModuleType:
+    """nvmath has the bindings whether or not the library is there."""
+    bindings, finder = require("nvmath.bindings.cutensor"), require("cuda.pathfinder")
+    # The finder looks in this environment alone, but under asv the wheel is in the caller's.
+    wheel = importlib.util.find_spec("cutensor")
+    for folder in (wheel and wheel.submodule_search_locations) or ():
+        if (library := Path(folder, "lib", "libcutensor.so.2")).exists():
+            ctypes.CDLL(str(library))
+            return bindings
+    try:
+        finder.load_nvidia_dynamic_lib("cutensor")
+    except finder.DynamicLibNotFoundError as error:
+        if "libcutensor" not in str(error):  # it is something that cuTENSOR needs
+            raise
+        raise Unavailable("cuTENSOR is not installed") from None
+    return bindings
+
+
+def require_nvcc() -> str:
+    if nvcc := shutil.which("nvcc"):
+        return nvcc
+    raise Unavailable("nvcc is not on PATH")
 
 
 def require_triton(on_gpu: bool) -> None:

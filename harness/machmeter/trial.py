@@ -1,6 +1,7 @@
 """One implementation on one case: prepared, validated, timed and validated again."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 
@@ -9,15 +10,15 @@ import torch
 from machmeter import limits
 from machmeter.adapters import ADAPTERS, one_thread
 from machmeter.core import Cache, Call, Case, Implementation, Measurement, Stage
-from machmeter.devices import choose_device, timing_stream
+from machmeter.devices import choose_device, synchronise, timing_stream
 from machmeter.errors import Unavailable
 from machmeter.libraries import require
 from machmeter.measuring import check_cache
 from machmeter.operations import OPERATIONS
 from machmeter.timing import cold
-from machmeter.timing.device import time_enqueue, time_on_device, time_until_done
-from machmeter.timing.host import time_on_host
-from machmeter.timing.workload import Timed, Workload, run_all
+from machmeter.timing.device import MOST_QUEUED_CALLS, time_enqueue, time_on_device, time_until_done
+from machmeter.timing.host import time_each_call, time_on_host
+from machmeter.timing.workload import Iterations, Timed, Workload, run_all
 from machmeter.validation import Validator
 
 
@@ -50,9 +51,16 @@ class Trial:
             self._error = self._validator.check_random(self._run_once, "before timing")
             self._undo = undo.pop_all()
 
-    def measure(self, *, allow_graph: bool = True) -> Measurement:
-        """Forbid the graph to compare like with like, where the other side cannot be captured."""
-        measurement, replay = self._time(allow_graph)
+    def measure(
+        self, *, allow_graph: bool = True, iterations: Iterations | None = None
+    ) -> Measurement:
+        """Forbid the graph to compare like with like, where the other side cannot be captured.
+
+        With `iterations`, an overhead is timed call by call.
+        """
+        if iterations and not (self._overhead and self._cache == "hot"):
+            raise ValueError("iterations can be set for hot overheads only")
+        measurement, replay = self._time(allow_graph, iterations)
         error = self._validator.check_random(lambda: self._complete(replay), "after timing")
         flags = measurement.flags
         if self._device == "cuda" and not self._overhead:
@@ -60,7 +68,10 @@ class Trial:
             limits.check_rate(self._operation, self._case, self._cache, measurement, peaks)
             if self._cache == "hot" and self._bytes <= peaks.l2_bytes:
                 flags += ("fits in L2",)
-        return dataclasses.replace(measurement, error=max(self._error, error), flags=flags)
+        details = self._calls[0].details if isinstance(self._calls[0], Stage) else {}
+        return dataclasses.replace(
+            measurement, error=max(self._error, error), flags=flags, details=details
+        )
 
     def close(self) -> None:
         self._undo.close()
@@ -94,8 +105,11 @@ class Trial:
     def _release(self) -> None:
         del self._validator, self._calls
 
-    def _time(self, allow_graph: bool) -> Timed:
+    def _time(self, allow_graph: bool, iterations: Iterations | None) -> Timed:
         calls: Sequence[Call] = [c.call if isinstance(c, Stage) else c for c in self._calls]
+        if iterations:
+            drain = functools.partial(synchronise, self._device)
+            return time_each_call(calls[0], iterations, drain=drain, most_calls=MOST_QUEUED_CALLS)
         workload = (
             Workload(calls) if self._cache == "hot" else cold.cold_workload(calls, self._bytes)
         )

@@ -9,7 +9,7 @@ from machmeter import subject
 from machmeter.core import Call, Case
 from machmeter.errors import Unavailable
 from machmeter.implementations.registry import implementation
-from machmeter.libraries import require, require_triton
+from machmeter.libraries import require, require_gpu, require_triton
 
 
 @implementation("copy2d", name="torch")
@@ -30,12 +30,11 @@ def with_numpy(case: Case, src: Any, out: Any) -> Call:
 
 @implementation("copy2d", name="memcpy2d")
 def with_memcpy2d(case: Case, src: torch.Tensor, out: torch.Tensor) -> Call:
-    if not out.is_cuda:
-        raise Unavailable("cudaMemcpy2DAsync needs a GPU")
+    require_gpu(out.is_cuda, "cudaMemcpy2DAsync")
     if case.layout == "transposing":
         raise Unavailable("cudaMemcpy2DAsync cannot transpose")
     runtime = require("cupy").cuda.runtime
-    if case.layout == "column":
+    if case.layout.startswith("column"):
         src, out = src.T, out.T
     (height, width), itemsize = src.shape, src.element_size()
     arguments = (

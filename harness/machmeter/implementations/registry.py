@@ -14,7 +14,12 @@ _REGISTRY: dict[str, dict[str, Implementation]] = {name: {} for name in OPERATIO
 
 
 def implementation(
-    operation: str, *, name: str, arrays: str = "torch", synchronises: bool = False
+    operation: str,
+    *,
+    name: str,
+    arrays: str = "torch",
+    synchronises: bool = False,
+    build_seconds: float = 0,
 ) -> Callable[[P], P]:
     """Register `prepare(case, *inputs, out)`, which returns the zero-argument call to time."""
     check_choice("operation", operation, OPERATIONS)
@@ -32,6 +37,7 @@ def implementation(
             arrays=arrays,
             prepare=prepare,
             synchronises=synchronises,
+            build_seconds=build_seconds,
         )
         return prepare
 

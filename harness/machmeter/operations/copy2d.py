@@ -12,7 +12,9 @@ PITCH_ALIGNMENT = 64  # elements
 
 
 def copy2d_case(m: int, n: int, precision: str, layout: str = "row") -> Case:
-    check_choice("copy2d layout", layout, ("row", "column", "pitched", "transposing"))
+    check_choice(
+        "copy2d layout", layout, ("row", "column", "pitched", "column-pitched", "transposing")
+    )
     return Case(
         operation="copy2d",
         label=f"{m}x{n}-{precision}-{layout}",
@@ -24,12 +26,14 @@ def copy2d_case(m: int, n: int, precision: str, layout: str = "row") -> Case:
 
 def _layouts(case: Case) -> list[Layout]:
     m, n = case.extents["m"], case.extents["n"]
-    if case.layout == "pitched":
+    if case.layout.endswith("pitched"):
+        by_column = case.layout.startswith("column")
+        aligned = math.ceil((m if by_column else n) / PITCH_ALIGNMENT) * PITCH_ALIGNMENT
         # Two different pitches, so that no flat copy can pass.
-        aligned = math.ceil(n / PITCH_ALIGNMENT) * PITCH_ALIGNMENT
+        pitches = {"src": aligned + PITCH_ALIGNMENT, "out": aligned + 2 * PITCH_ALIGNMENT}
         return [
-            Layout("src", (m, n), (aligned + PITCH_ALIGNMENT, 1)),
-            Layout("out", (m, n), (aligned + 2 * PITCH_ALIGNMENT, 1)),
+            Layout(name, (m, n), (1, pitch) if by_column else (pitch, 1))
+            for name, pitch in pitches.items()
         ]
     src = Layout.column_major if case.layout == "column" else Layout.row_major
     out = Layout.row_major if case.layout == "row" else Layout.column_major

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from machmeter.core import Call, Measurement
-from machmeter.timing.workload import SAMPLES, Timed, Workload, nothing, run_all
+from machmeter.timing.workload import SAMPLES, Iterations, Timed, Workload, nothing, run_all
 
 WARM_UP_LAPS = 3
 MOST_CALLS = 2**14
@@ -27,6 +27,16 @@ def time_on_host(
     samples = [sample(batch) / len(batch) for _ in range(SAMPLES)]
     measurement = Measurement(samples=samples, number=len(batch), method="host")
     return Timed(measurement, functools.partial(run_all, batch))
+
+
+def time_each_call(call: Call, iterations: Iterations, *, drain: Call, most_calls: int) -> Timed:
+    """A sample for each call. `drain` runs, off the clock, before every `most_calls` of them."""
+    samples = []
+    for index in range(iterations.warm_up + iterations.timed):
+        if index % most_calls == 0:
+            drain()
+        samples.append(host_seconds([call]))
+    return Timed(Measurement(samples=samples[iterations.warm_up :], number=1, method="host"), call)
 
 
 def host_seconds(calls: Sequence[Call], wait: Call = nothing) -> float:

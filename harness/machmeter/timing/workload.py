@@ -34,6 +34,13 @@ class Workload:
         return list(self.calls) * int(laps)
 
 
+class Iterations(NamedTuple):
+    """Counts of calls that the user sets, in place of the timer's own choice."""
+
+    warm_up: int
+    timed: int
+
+
 class Timed(NamedTuple):
     measurement: Measurement
     replay: Call

@@ -1,0 +1,157 @@
+"""cuTENSOR's contraction and permutation, through nvmath's bindings.
+
+`cupyx.cutensor` would be shorter, but it keeps a plan cache of its own that cannot be cleared.
+"""
+
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from machmeter.core import Call, Case
+from machmeter.implementations.data_types import CUDA_DATA_TYPES, zero_and_one
+from machmeter.implementations.registry import implementation
+from machmeter.implementations.sharing import shared
+from machmeter.libraries import require_cutensor, require_gpu
+from machmeter.operations.equations import terms_of
+
+DEFAULT_CACHE_CAPACITY = 64
+WIDEST_ALIGNMENT = 256
+
+
+class Tensor(NamedTuple):
+    modes: tuple[int, ...]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: int
+    alignment: int
+
+
+class Problem(NamedTuple):
+    """A contraction if there are three tensors, and a permutation if there are two."""
+
+    precision: str
+    tensors: tuple[Tensor, ...]
+
+
+def describe(case: Case, tensors: Sequence[torch.Tensor]) -> Problem:
+    require_gpu(tensors[-1].is_cuda, "cuTENSOR")
+    terms = terms_of(case.equation or "mn->mn")  # in copy2d, the strides alone differ
+    described = tuple(
+        Tensor(
+            tuple(map(ord, term)),
+            tuple(tensor.shape),
+            tensor.stride(),
+            CUDA_DATA_TYPES[tensor.dtype],
+            math.gcd(tensor.data_ptr(), WIDEST_ALIGNMENT),
+        )
+        for term, tensor in zip(terms, tensors, strict=True)
+    )
+    return Problem(case.precision if len(tensors) == 3 else case.dtype, described)
+
+
+class Planner:
+    """A handle, with its plan cache, and one problem's descriptors."""
+
+    def __init__(self, problem: Problem) -> None:
+        library = self._library = require_cutensor()
+        self._problem = problem
+        with ExitStack() as undo:
+            self.handle = library.create()
+            undo.callback(library.destroy, self.handle)
+            self._operation = self._create_operation(undo)
+            undo.callback(library.destroy_operation_descriptor, self._operation)
+            self._preference = library.create_plan_preference(
+                self.handle, library.Algo.DEFAULT, library.JitMode.NONE
+            )
+            undo.callback(library.destroy_plan_preference, self._preference)
+            self.workspace_bytes = self._estimate_workspace() if len(problem.tensors) == 3 else 0
+            self.close = undo.pop_all().close
+
+    def create_plan(self) -> int:
+        plan: int = self._library.create_plan(
+            self.handle, self._operation, self._preference, self.workspace_bytes
+        )
+        return plan
+
+    def destroy_plan(self, plan: int) -> None:
+        self._library.destroy_plan(plan)
+
+    def clear_cache(self) -> None:
+        self._library.handle_resize_plan_cache(self.handle, DEFAULT_CACHE_CAPACITY)
+
+    def count_cached_plans(self) -> int:
+        """cuTENSOR gives the count only when it reads a cache from a file."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder, "plans"))
+            self._library.handle_write_plan_cache_to_file(self.handle, path)
+            return int(self._library.handle_read_plan_cache_from_file(self.handle, path))
+
+    def _create_operation(self, undo: ExitStack) -> int:
+        library, operands = self._library, []
+        for tensor in self._problem.tensors:
+            descriptor = library.create_tensor_descriptor(
+                self.handle, len(tensor.modes), tensor.shape, tensor.strides,
+                tensor.dtype, tensor.alignment,
+            )  # fmt: skip
+            undo.callback(library.destroy_tensor_descriptor, descriptor)
+            operands.append((descriptor, tensor.modes))
+        name = {"tf32": "TF32", "float64": "64F"}.get(self._problem.precision, "32F")
+        compute = getattr(library.ComputeDesc, f"COMPUTE_{name}")()
+        same = library.Operator.OP_IDENTITY
+        if len(operands) == 2:
+            src, out = operands
+            return int(library.create_permutation(self.handle, *src, same, *out, compute))
+        a, b, out = operands
+        return int(
+            library.create_contraction(self.handle, *a, same, *b, same, *out, same, *out, compute)
+        )
+
+    def _estimate_workspace(self) -> int:
+        ample = self._library.WorksizePreference.WORKSPACE_DEFAULT
+        estimate = self._library.estimate_workspace_size
+        return int(estimate(self.handle, self._operation, self._preference, ample))
+
+
+def launcher(
+    problem: Problem, tensors: Sequence[torch.Tensor], workspace: torch.Tensor
+) -> Callable[[int, int], None]:
+    """Runs a plan on these tensors, given its handle and the plan."""
+    library, (zero, one) = require_cutensor(), zero_and_one(problem.precision)
+    *inputs, out = (tensor.data_ptr() for tensor in tensors)
+    stream = torch.cuda.current_stream().cuda_stream
+    if len(inputs) == 1:
+        return lambda handle, plan: library.permute(handle, plan, one, *inputs, out, stream)
+    rest = (one, *inputs, zero, out, out, workspace.data_ptr(), len(workspace), stream)
+    return lambda handle, plan: library.contract(handle, plan, *rest)
+
+
+class Planned:
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        self.planner = Planner(problem)
+        self.plan = self.planner.create_plan()
+        self.workspace = torch.empty(self.planner.workspace_bytes, dtype=torch.uint8, device=device)
+
+    def close(self) -> None:
+        self.planner.destroy_plan(self.plan)
+        self.planner.close()
+        del self.workspace
+
+
+_shared_plan = shared(Planned)
+
+
+@implementation("contraction", name="cutensor")
+@implementation("copy2d", name="cutensor")
+@implementation("transpose", name="cutensor")
+@contextmanager
+def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
+    problem = describe(case, tensors)
+    with _shared_plan(problem, tensors[-1].device) as planned:
+        launch = launcher(problem, tensors, planned.workspace)
+        yield functools.partial(launch, planned.planner.handle, planned.plan)

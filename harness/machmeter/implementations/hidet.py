@@ -1,0 +1,84 @@
+"""hidet's own matmul kernels, with one implementation for each of its search spaces."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+
+from machmeter.core import Call, Case, Prepare, Stage
+from machmeter.errors import Unavailable
+from machmeter.implementations.registry import implementation
+from machmeter.implementations.tuning import fastest
+from machmeter.libraries import require, require_gpu, require_nvcc
+
+BUILD_SECONDS_BY_SPACE = {0: 600, 1: 1800, 2: 7200}  # up to 701 kernels, on few cores
+
+
+@functools.cache
+def build(m: int, k: int, n: int, precision: str, space: int, capability: tuple[int, int]) -> Any:
+    """hidet's compiled task. hidet keeps it on disk."""
+    hidet = require("hidet")
+    require_nvcc()
+    architecture = "sm_{}{}".format(*capability)
+    if precision == "float16":
+        multiply = require("hidet.graph.ops.matmul.matmul_f16").matmul_f16
+        product = multiply(hidet.symbol([m, k], "float16"), hidet.symbol([k, n], "float16"))
+    else:
+        factors = hidet.symbol([1, m, k], "float32"), hidet.symbol([1, k, n], "float32")
+        product = require("hidet.graph.ops.matmul").cuda_batch_matmul(*factors, mma="mma")
+    with hidet.option.context():
+        # hidet's own cache does not tell one architecture from another.
+        hidet.option.cache_dir(str(platformdirs.user_cache_path("machmeter/hidet") / architecture))
+        hidet.option.cuda.arch(architecture)
+        hidet.option.search_space(space)
+        return product.op.task.build("cuda")
+
+
+def own_kernels(compiled: Any) -> list[int]:
+    """Spaces 1 and 2 also hold a call to cuBLAS, which is what hidet is being compared with."""
+    table = json.loads(Path(compiled.task_dir, "candidates.json").read_text())
+    settings = [dict(zip(table["headers"], row, strict=True)) for row in table["candidates"]]
+    return [index for index, each in enumerate(settings) if each.get("use_cublas") != "True"]
+
+
+def _choose(compiled: Any, kernels: Sequence[int], addresses: Sequence[int]) -> int:
+    """Once for each build and kind of card: a new choice would be a step in the history."""
+    path = Path(compiled.task_dir, f"fastest on {torch.cuda.get_device_name()}".replace("/", " "))
+    built = Path(compiled.task_dir, "lib.so").stat().st_mtime
+    if not path.exists() or path.stat().st_mtime < built:
+        calls = {i: functools.partial(compiled.candidates[i], *addresses) for i in kernels}
+        partial = path.with_name(f"{os.getpid()}.partial")
+        partial.write_text(str(fastest(calls)))
+        partial.replace(path)
+    return int(path.read_text())
+
+
+def _in_space(space: int) -> Prepare:
+    def prepare(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
+        require_gpu(out.is_cuda, "hidet")
+        if case.precision not in ("float16", "tf32"):
+            raise Unavailable("hidet is run in float16 and tf32 only")
+        if a.ndim > 2 or not (a.is_contiguous() and b.is_contiguous()):
+            raise Unavailable("hidet is run on single row-major matrices only")
+        (m, k), n = a.shape, b.shape[1]
+        if case.precision == "float16" and (k % 2 or n % 2):
+            raise Unavailable("hidet's float16 kernel needs an even k and n")
+        compiled = build(m, k, n, case.precision, space, torch.cuda.get_device_capability())
+        # Straight to the kernel, which runs on torch's stream: the task would allocate the output.
+        addresses = [tensor.data_ptr() for tensor in (a, b, out)]
+        if not (kernels := own_kernels(compiled)):
+            raise Unavailable(f"hidet's space {space} has only a call to cuBLAS for this case")
+        chosen = _choose(compiled, kernels, addresses)
+        call = functools.partial(compiled.candidates[chosen], *addresses)
+        return Stage(call, details={"solutions": len(kernels), "candidate": chosen})
+
+    return prepare
+
+
+for _space, _seconds in BUILD_SECONDS_BY_SPACE.items():
+    implementation("matmul", name=f"hidet-space{_space}", build_seconds=_seconds)(_in_space(_space))
