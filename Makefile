@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD".
+# Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
 .PHONY: bench test timers sensitivity

@@ -1,12 +1,10 @@
-"""Tensor contractions.
-
-The TCCG cases, with their published C-A-B names, are from Springer and Bientinesi, "Design of a
-High-Performance GEMM-like Tensor-Tensor Multiplication", ACM TOMS 44(3), 2018.
-"""
+"""Tensor contractions: Eigen's matrix products, and a few of TCCG's cases."""
 
 from machmeter.asv_glue.suite import Suite
 from machmeter.core import Case
 from machmeter.operations import contraction_case
+
+from .tccg import tccg
 
 EIGEN_SHAPES = (
     (256, 256, 256),
@@ -22,11 +20,6 @@ def eigen(m: int, k: int, n: int, precision: str) -> Case:
     return contraction_case("km,nk->nm", precision, name=f"{m}x{k}x{n}", m=m, k=k, n=n)
 
 
-def tccg(name: str, precision: str, **extents: int) -> Case:
-    c, a, b = (term[::-1] for term in name.split("-"))  # published in column-major order
-    return contraction_case(f"{a},{b}->{c}", precision, name=name, **extents)
-
-
 class EigenHot(Suite):
     implementations = ("torch", "cupy", "machmeter")
     cases = tuple(eigen(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
@@ -36,12 +29,12 @@ class TccgCold(Suite):
     cache = "cold"
     implementations = ("torch", "cupy", "machmeter")
     cases = (
-        tccg("abc-bda-dc", "float16", a=384, b=384, c=24, d=384),  # InTensLi
-        tccg("abcde-efbad-cf", "float16", a=48, b=36, c=24, d=36, e=48, f=36),  # InTensLi
-        tccg("abcd-ea-ebcd", "float16", a=96, b=84, c=84, d=84, e=96),  # AO2MO
-        tccg("ab-acd-dbc", "float16", a=384, b=376, c=376, d=384),  # CCSD
-        tccg("abc-acd-db", "float16", a=384, b=376, c=376, d=384),  # CCSD
-        tccg("abcdef-dega-gfbc", "float16", a=24, b=20, c=20, d=24, e=20, f=20, g=24),  # CCSD(T)
+        tccg("abc-bda-dc", "float16"),  # InTensLi
+        tccg("abcde-efbad-cf", "float16"),  # InTensLi
+        tccg("abcd-ea-ebcd", "float16"),  # AO2MO
+        tccg("ab-acd-dbc", "float16"),  # CCSD
+        tccg("abc-acd-db", "float16"),  # CCSD
+        tccg("abcdef-dega-gfbc", "float16"),  # CCSD(T)
     )
 
 

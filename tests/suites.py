@@ -1,17 +1,8 @@
 """The real benchmark classes, and a way to call one as asv does."""
 
-import inspect
+from machmeter.cli.families import suites
 
-from machmeter_benchmarks import contraction, copy2d, matmul, overhead, plan_cache
-
-from machmeter.asv_glue.suite import Suite
-
-SUITES = [
-    suite
-    for module in (contraction, copy2d, matmul, overhead, plan_cache)
-    for _, suite in inspect.getmembers(module, inspect.isclass)
-    if issubclass(suite, Suite) and suite is not Suite
-]
+SUITES = list(suites().values())
 
 
 def name_of(suite):

@@ -31,6 +31,12 @@ def test_words():
         typed("copy2d", "m=1", "n=2", dtype="torch.half", layout="Column") == "1x2-float16-column"
     )
     assert typed("contraction", "a=1", "aA,A -> a", "A=2") == "aA-A-a-A2a1-float32"
+    assert typed("transpose", "ab->ba", "a=1", "b=2") == "ab-ba-a1b2-float32"
+    assert typed("addmm", "m=1", "k=2", "n=3", layout="Column") == "1x2x3-float32-column"
+    assert (
+        typed("matmul", "Batch=4", "m=1", "k=2", "n=3", dtype="FP8")
+        == "batch4-1x2x3-float8_e4m3-NN"
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,6 +96,15 @@ def test_every_way_to_save_a_table_gives_the_same_cases(read, content):
 
 def test_the_command_line_stands_in_for_absent_columns(read):
     assert read("m\n1\n2", k="3", n="4", dtype="tf32") == ["1x3x4-tf32-NN", "2x3x4-tf32-NN"]
+
+
+def test_a_batch_column_is_optional(read):
+    expected = ["batch4-1x3x2-float32-NN", "1x3x2-float32-NN", "1x3x2-float32-NN"]
+    assert read("Batch count,m,n,k\n4,1,2,3\n1,1,2,3\n,1,2,3") == expected
+
+
+def test_transposes(read):
+    assert read("equation,a,b\nab->ba,2,3", "transpose") == ["ab-ba-a2b3-float32"]
 
 
 def test_contractions(read):

@@ -1,5 +1,6 @@
 import pytest
-from machmeter_benchmarks.contraction import eigen, tccg
+from machmeter_benchmarks.contraction import eigen
+from machmeter_benchmarks.tccg import tccg
 
 from machmeter.operations import (
     OPERATIONS,
@@ -39,6 +40,11 @@ def strides(case):
         (copy2d_case(2, 3, "float32", "column"), "2x3-float32-column", [(1, 2), (1, 2)]),
         (copy2d_case(2, 3, "float32", "transposing"), "2x3-float32-transposing", [(3, 1), (1, 2)]),
         (copy2d_case(2, 65, "float16", "pitched"), "2x65-float16-pitched", [(192, 1), (256, 1)]),
+        (
+            copy2d_case(65, 2, "float16", "column-pitched"),
+            "65x2-float16-column-pitched",
+            [(1, 192), (1, 256)],
+        ),
         (eigen(2, 3, 5, "float64"), "2x3x5-float64", [(2, 1), (3, 1), (2, 1)]),
         (
             contraction_case("ik, kj -> ji", "float32", k=3, i=2, j=5),
@@ -53,7 +59,7 @@ def test_labels_and_layouts(case, label, expected_strides):
 
 
 def test_a_tccg_name_is_read_in_column_major_order():
-    assert tccg("abc-bda-dc", "float16", a=2, b=3, c=4, d=5).equation == "adb,cd->cba"
+    assert tccg("abc-bda-dc", "float16").equation == "adb,cd->cba"
 
 
 def test_flops_and_bytes():

@@ -108,6 +108,13 @@ def test_cases_come_from_a_file(tmp_path):
         ([*SMALL, "--cache", "cold"], "this run is on the CPU"),
         ([*SMALL, "--device", "cuda"], "there is no GPU"),
         ([*SMALL, "--timeout", "0"], "--timeout must be"),
+        (["upstream.Blas"], "unknown operation or class 'upstream.Blas'; choose from matmul"),
+        (["upstream.Eigen", "--only", "333"], "no case has '333' in its label"),
+        (["upstream.Eigen", "--dtype", "fp64"], "select a class's cases with --only"),
+        (["overhead", "--iters", "0"], "--iters must be 1 to"),
+        (["overhead", "--cache", "cold"], "overheads are the host's time"),
+        ([*SMALL, "--iters", "5"], "iteration counts are for overheads"),
+        ([*SMALL, "--format", "hipblaslt"], "is for the overheads of one case"),
         (["matmul", "--cases", "absent.csv"], "cannot read absent.csv"),
     ],
 )
@@ -144,10 +151,44 @@ def test_doctor_says_what_is_missing_and_what_is_broken(tmp_path, device):
     (tmp_path / "ml_dtypes.py").write_text("raise ImportError('half installed')")
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['nvmath'] = None")
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-    run = machmeter("doctor", PYTHONPATH=str(tmp_path), **hidden)
+    run = machmeter("doctor", PYTHONPATH=str(tmp_path), EIGEN3_INCLUDE_DIR=str(tmp_path), **hidden)
     assert run.returncode == 1
     assert "ml_dtypes: BROKEN: ImportError: half installed" in run.stdout
-    assert "nvmath: missing (for cuBLASLt rows); pip install nvmath-python" in run.stdout
+    assert "nvmath: missing (for cuBLAS and cuBLASLt rows); pip install nvmath-python" in run.stdout
+    assert (
+        "cuTENSOR: missing (for cuTENSOR rows); pip install nvmath-python cutensor-" in run.stdout
+    )
+    assert f"Eigen: BROKEN: EIGEN3_INCLUDE_DIR is {tmp_path}, which has no " in run.stdout
     assert ("compute capability" in run.stdout) == (device == "cuda")
     assert "floor: " in run.stdout
     assert "over 5 processes" in run.stdout
+
+
+def test_a_class_runs_with_its_own_cases_and_a_users_implementation():
+    run = machmeter(
+        "bench", "MATMUL.cpu", "--only", "255X", "--load", FAULTY, "--impl", "mine", "--format=json"
+    )
+    (row,) = json.loads(run.stdout)
+    assert (row["case"], row["device"], row["status"]) == ("255x255x255-float32-NN", "cpu", "ok")
+    assert row["best_seconds"] <= row["mean_seconds"]
+
+
+def test_without_a_gpu_a_gpu_class_skips_and_says_so():
+    run = machmeter("bench", "plan_cache", CUDA_VISIBLE_DEVICES="")
+    assert run.returncode == 0
+    assert run.stdout.strip() == "skipped, new-handle, cold, warm, reused-plan: there is no GPU"
+
+
+def test_overheads_in_hipblaslts_csv(device):
+    run = machmeter(
+        "bench", "overhead", "m=64", "k=64", "n=32", "--device", device, "--format=hipblaslt",
+        "-i", "1", "--cold_iters=0", "-k2",
+    )  # fmt: skip
+    assert run.returncode == 0, run.stderr
+    header, *lines = run.stdout.splitlines()
+    assert header == "[overhead]:function,api_name,num_sols,us/iter,best_us"
+    rows = {name: rest for _, name, *rest in csv.reader(lines)}
+    solutions, mean, best = rows["empty-call"]
+    assert (solutions, mean) == ("0", best)  # there was one call
+    assert len(rows) == (18 if device == "cuda" else 1)
+    assert ("cuBLASLt needs a GPU" in run.stderr) == (device == "cpu")

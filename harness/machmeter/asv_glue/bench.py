@@ -14,6 +14,7 @@ from machmeter.asv_glue import records
 
 ASV = [sys.executable, "-m", "asv"]
 POLL_SECONDS = 0.5
+CORE_SET = r"^(?!(upstream|workloads|cliffs)\.)"
 
 
 def register_machine() -> None:
@@ -76,6 +77,8 @@ def main(arguments: list[str]) -> int:
     changes = ["git", "status", "--porcelain", "--", conf.repo_subdir or "."]
     if subprocess.run(changes, cwd=conf.repo, capture_output=True, check=False).stdout:
         print(f"Note: asv measures commits, so it misses your changes in {conf.repo_subdir}/.")
+    if not any(argument.startswith(("-b", "--bench")) for argument in arguments):
+        arguments = ["--bench", CORE_SET, *arguments]
     status = run_with_progress(conf, arguments)
     if not any(Path(conf.results_dir).glob("*/*-*.json")):
         return status or 1

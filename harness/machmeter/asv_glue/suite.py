@@ -9,7 +9,7 @@ from machmeter.asv_glue import records
 from machmeter.asv_glue.watchdog import watchdog
 from machmeter.core import Cache, Case, Implementation, Measurement
 from machmeter.errors import Unavailable, WrongResult, one_line
-from machmeter.implementations import find
+from machmeter.implementations import VENDOR, find
 from machmeter.operations import OPERATIONS
 from machmeter.timing.workload import METHOD_VERSION
 from machmeter.trial import Trial
@@ -26,10 +26,12 @@ class Suite(abc.ABC):
     cache: ClassVar[Cache] = "hot"
     overhead: ClassVar[bool] = False
     allow_graph: ClassVar[bool] = True
+    vendor: ClassVar[str] = VENDOR
+    """The implementation that ratios are taken to, or "" for none."""
 
     param_names: ClassVar[Sequence[str]] = ("case", "implementation")
     unit = "seconds"
-    timeout = 240
+    timeout: float = 240
 
     @property
     @abc.abstractmethod
@@ -51,15 +53,19 @@ class Suite(abc.ABC):
         # By default asv hashes the source, so a comment would drop the history.
         self.version = f"{METHOD_VERSION}.{operation.revision}"
         self._cases = {case.label: case for case in self.cases}
-        self._implementations = {i.name: i for i in chosen}
+        self.by_name = {i.name: i for i in chosen}
+        # Set-up and timing get a share each, and so end before asv's own silent kill.
+        self._seconds_allowed = 0.45 * self.timeout
+        self.timeout += max(i.build_seconds for i in chosen)
         self._trial: Trial | None = None
 
     def setup(self, case: str, implementation: str) -> None:
+        building = self.by_name[implementation].build_seconds
         try:
-            with self._recording_failure(case, implementation):
+            with self._recording_failure(case, implementation, building):
                 self._trial = Trial(
                     self._cases[case],
-                    self._implementations[implementation],
+                    self.by_name[implementation],
                     device=self.device,
                     cache=self.cache,
                     overhead=self.overhead,
@@ -74,7 +80,7 @@ class Suite(abc.ABC):
         assert self._trial is not None, "setup comes first"
         with self._recording_failure(case, implementation):
             measurement = self._trial.measure(allow_graph=self.allow_graph)
-            self._refuse_other_clock(self._implementations[implementation], measurement)
+            self._refuse_other_clock(self.by_name[implementation], measurement)
         self._record(case, implementation, "ok", **records.describe(measurement))
         return {"samples": measurement.samples, "number": measurement.number}
 
@@ -93,13 +99,14 @@ class Suite(abc.ABC):
             )
 
     @contextlib.contextmanager
-    def _recording_failure(self, case: str, implementation: str) -> Iterator[None]:
+    def _recording_failure(
+        self, case: str, implementation: str, extra_seconds: float = 0
+    ) -> Iterator[None]:
         def record_hang(message: str) -> None:
             self._record(case, implementation, "error", message=message)
 
         try:
-            # Set-up and timing get a share each, and so end before asv's own silent kill.
-            with watchdog(0.45 * self.timeout, record_hang):
+            with watchdog(self._seconds_allowed + extra_seconds, record_hang):
                 yield
         except Unavailable:
             raise

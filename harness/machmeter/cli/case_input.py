@@ -4,38 +4,53 @@ import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from machmeter.core import PRECISIONS, Case
+from machmeter.core import FLOAT8, PRECISIONS, Case
 from machmeter.errors import BadInput, check_choice
-from machmeter.operations import OPERATIONS, contraction_case, copy2d_case, matmul_case
+from machmeter.operations import (
+    OPERATIONS,
+    addmm_case,
+    contraction_case,
+    copy2d_case,
+    matmul_case,
+    transpose_case,
+)
 
-FIXED_INDICES = {"matmul": "mkn", "copy2d": "mn"}
+FIXED_INDICES = {"matmul": "mkn", "addmm": "mkn", "copy2d": "mn"}
+OPTIONAL_INDICES = {"matmul": "b"}
+EXAMPLE_EQUATIONS = {"contraction": "ik,kj->ij", "transpose": "ijk->kij"}
 SETTINGS = ("dtype", "layout", "equation")
 DTYPE_SPELLINGS = {
     "float16": ("fp16", "f16", "half"),
     "bfloat16": ("bf16",),
     "float32": ("fp32", "f32", "float", "single"),
     "float64": ("fp64", "f64", "double"),
+    FLOAT8: ("float8", "fp8", "f8", "e4m3", "fp8_e4m3", "float8_e4m3fn"),
 }
 MOST_DIGITS = 18  # an extent must fit in 64 bits
 
 
 def parse_words(operation: str, words: Sequence[str]) -> dict[str, str]:
-    """`m=1024` gives an extent; a contraction's other word is its equation."""
+    """`m=1024` gives an extent; any other word is an equation."""
     check_choice("operation", operation, OPERATIONS)
     fields: dict[str, str] = {}
     for word in words:
         name, equals, value = (part.strip() for part in word.partition("="))
+        name = "b" if name.lower() == "batch" and operation in OPTIONAL_INDICES else name
         if not equals and operation not in FIXED_INDICES:
             name, value = "equation", word
         elif not re.fullmatch("[a-zA-Z]", name) or not equals:
             raise BadInput(f"{word!r} is not an extent such as m=1024")
         elif operation in FIXED_INDICES:
             name = name.lower()
-            check_choice(f"{operation} extent", name, list(FIXED_INDICES[operation]))
+            check_choice(f"{operation} extent", name, indices_of(operation))
         if name in fields:
             raise BadInput(f"{name} is given twice: {fields[name]!r} and {value!r}")
         fields[name] = value
     return fields
+
+
+def indices_of(operation: str) -> list[str]:
+    return [*FIXED_INDICES[operation], *OPTIONAL_INDICES.get(operation, "")]
 
 
 def make_case(operation: str, fields: Mapping[str, str]) -> Case:
@@ -43,21 +58,27 @@ def make_case(operation: str, fields: Mapping[str, str]) -> Case:
     extents = {name: parse_extent(name, fields[name]) for name in fields if name not in SETTINGS}
     if missing := [index for index in FIXED_INDICES.get(operation, "") if index not in extents]:
         raise BadInput(f"{operation} needs an extent for {' and '.join(missing)}")
+    m, k, n = (extents.get(index, 0) for index in "mkn")
     if operation == "matmul":
-        m, k, n = (extents[index] for index in "mkn")
-        return matmul_case(m, k, n, precision, layout.upper() or "NN")
+        return matmul_case(m, k, n, precision, layout.upper() or "NN", batch=extents.get("b", 1))
+    layout = layout.lower() or "row"
+    if operation == "addmm":
+        return addmm_case(m, k, n, precision, layout)
     if operation == "copy2d":
-        return copy2d_case(extents["m"], extents["n"], precision, layout.lower() or "row")
+        return copy2d_case(m, n, precision, layout)
     if "equation" not in fields:
-        raise BadInput('contraction needs an equation, in quotes, such as "ik,kj->ij"')
-    check_choice("contraction layout", layout.lower() or "row", ["row"])
-    return contraction_case(fields["equation"], precision, name="", **extents)
+        example = EXAMPLE_EQUATIONS[operation]
+        raise BadInput(f'{operation} needs an equation, in quotes, such as "{example}"')
+    check_choice(f"{operation} layout", layout, ["row"])
+    make = contraction_case if operation == "contraction" else transpose_case
+    return make(fields["equation"], precision, name="", **extents)
 
 
 def parse_dtype(text: str) -> str:
     spelling = text.strip().lower().rpartition(".")[2]  # torch.float16 too
     name = next((name for name, others in DTYPE_SPELLINGS.items() if spelling in others), spelling)
-    check_choice("dtype", name if name in PRECISIONS else text, PRECISIONS)
+    known = (*PRECISIONS, FLOAT8)
+    check_choice("dtype", name if name in known else text, known)
     return name
 
 

@@ -6,14 +6,20 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from machmeter.cli.case_input import FIXED_INDICES, SETTINGS, make_case, parse_words
+from machmeter.cli.case_input import FIXED_INDICES, SETTINGS, indices_of, make_case, parse_words
 from machmeter.core import Case
 from machmeter.errors import BadInput
 
 MOST_CASES = 1000
 MOST_CHARACTERS = 2**22
 SEPARATORS = ",;\t| "
-COLUMN_ALIASES = {"precision": "dtype", "datatype": "dtype", "einsum": "equation"}
+COLUMN_ALIASES = {
+    "precision": "dtype",
+    "datatype": "dtype",
+    "einsum": "equation",
+    "batch": "b",
+    "batchcount": "b",
+}
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 
@@ -64,7 +70,7 @@ def _column(title: str, operation: str) -> str:
     name = re.sub(r"[\s_-]", "", title.lower())
     name = COLUMN_ALIASES.get(name, name)
     if operation in FIXED_INDICES:
-        return name if name in (*FIXED_INDICES[operation], "dtype", "layout") else ""
+        return name if name in (*indices_of(operation), "dtype", "layout") else ""
     if re.fullmatch("[a-zA-Z]", title):
         return title
     return name if name in (*SETTINGS, "extents") else ""

@@ -1,6 +1,5 @@
 """`machmeter doctor`: can this machine be trusted to measure, and with which libraries?"""
 
-import importlib
 from collections.abc import Callable
 
 import torch
@@ -9,8 +8,9 @@ from machmeter import card
 from machmeter.cli.output import format_seconds
 from machmeter.devices import card_uuid, choose_device
 from machmeter.errors import Failed, Unavailable
+from machmeter.implementations.eigen_build import HEADERS_VARIABLE, find_headers
 from machmeter.isolation import isolated
-from machmeter.libraries import require
+from machmeter.libraries import require, require_cutensor, require_nvcc
 from machmeter.limits import card_peaks
 from machmeter.measuring import measure
 from machmeter.significance import variation
@@ -18,16 +18,42 @@ from machmeter.timing.launches import empty_kernel
 from machmeter.timing.streams import sees_all_streams
 from machmeter.timing.workload import nothing
 
-# The module to import, what needs it, and how to get it.
-LIBRARIES = (
-    ("torch", "everything", "pip install torch"),
-    ("numpy", "CPU rows", "pip install numpy"),
-    ("triton", "our kernels and triton32", "pip install triton"),
-    ("cupy", "CuPy rows and memcpy2d", "pip install cupy-cuda{cuda}x"),
-    ("ml_dtypes", "CuPy in bfloat16", "pip install ml_dtypes"),
-    ("nvmath.bindings.cublasLt", "cuBLASLt rows", "pip install nvmath-python"),
-    ("machmeter_kernels", "our kernels in `bench`", "pip install ./kernels, in machmeter's clone"),
-)
+
+def _version_of(module: str) -> Callable[[], str]:
+    def version() -> str:
+        require(module)
+        return str(getattr(require(module.partition(".")[0]), "__version__", "found"))
+
+    return version
+
+
+def _cutensor_version() -> str:
+    version = require_cutensor().get_version()
+    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+
+
+# How to find each, what needs it, and how to get it.
+LIBRARIES: dict[str, tuple[Callable[[], object], str, str]] = {
+    "torch": (_version_of("torch"), "everything", "pip install torch"),
+    "numpy": (_version_of("numpy"), "CPU rows", "pip install numpy"),
+    "triton": (_version_of("triton"), "our kernels and triton32", "pip install triton"),
+    "cupy": (_version_of("cupy"), "CuPy rows and memcpy2d", "pip install cupy-cuda{cuda}x"),
+    "ml_dtypes": (_version_of("ml_dtypes"), "CuPy in bfloat16", "pip install ml_dtypes"),
+    "nvmath": (
+        _version_of("nvmath.bindings.cublasLt"),
+        "cuBLAS and cuBLASLt rows",
+        "pip install nvmath-python",
+    ),
+    "cuTENSOR": (_cutensor_version, "cuTENSOR rows", "pip install nvmath-python cutensor-cu{cuda}"),
+    "hidet": (_version_of("hidet"), "hidet rows", "pip install hidet==0.6.1"),
+    "Eigen": (find_headers, "Eigen rows", f"apt install libeigen3-dev, or set {HEADERS_VARIABLE}"),
+    "nvcc": (require_nvcc, "Eigen and hidet rows", "put the CUDA Toolkit's bin folder on PATH"),
+    "machmeter_kernels": (
+        _version_of("machmeter_kernels"),
+        "our kernels in `bench`",
+        "pip install ./kernels, in machmeter's clone",
+    ),
+}
 PROCESSES = 5
 TIMEOUT_SECONDS = 60
 
@@ -37,7 +63,7 @@ def examine() -> bool:
     print("Libraries")
     healthy = True
     for library in LIBRARIES:
-        healthy &= _report(_library, *library)
+        healthy &= _report(_library, library)
     print("Card")
     try:
         device = isolated(lambda: choose_device(None), TIMEOUT_SECONDS)
@@ -64,14 +90,13 @@ def _report(check: Callable[..., list[str]], *arguments: str) -> bool:
     return healthy
 
 
-def _library(module: str, purpose: str, remedy: str) -> list[str]:
-    package = module.partition(".")[0]
+def _library(name: str) -> list[str]:
+    describe, purpose, remedy = LIBRARIES[name]
     try:
-        require(module)
+        return [f"{name}: {describe()}"]
     except Unavailable:
         cuda = (torch.version.cuda or "13").partition(".")[0]
-        return [f"{package}: missing (for {purpose}); {remedy.format(cuda=cuda)}"]
-    return [f"{package}: {getattr(importlib.import_module(package), '__version__', 'found')}"]
+        return [f"{name}: missing (for {purpose}); {remedy.format(cuda=cuda)}"]
 
 
 def _card() -> list[str]:

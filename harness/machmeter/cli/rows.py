@@ -1,6 +1,7 @@
 """One line of `machmeter bench`. The fields are those of its JSON and CSV, in order."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -23,3 +24,6 @@ class Row:
     method: str | None = None
     flags: tuple[str, ...] = ()
     message: str = ""
+    mean_seconds: float | None = None
+    best_seconds: float | None = None
+    details: Mapping[str, int | str] = field(default_factory=dict)

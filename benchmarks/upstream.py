@@ -1,0 +1,52 @@
+"""Five other projects' benchmarks, row for row. They are outside the core set."""
+
+from machmeter.asv_glue.suite import Suite
+from machmeter.implementations import cublaslt_steps, cutensor_steps
+from machmeter.operations import addmm_case, copy2d_case, matmul_case
+
+from .contraction import EIGEN_SHAPES, eigen
+
+
+class Hidet(Suite):
+    vendor = "cublas"
+    implementations = (
+        *("torch", "cublas", "cublaslt", "cublaslt-best"),
+        *("hidet-space0", "hidet-space1", "hidet-space2"),
+        "machmeter",
+    )
+    cases = tuple(
+        matmul_case(*shape, precision)
+        for precision in ("float16", "tf32")
+        for shape in ((1024, 1024, 1024), (1024, 768, 3072))
+    )
+
+
+class Eigen(Suite):
+    vendor = "cublas"
+    implementations = ("eigen", "cublas")
+    cases = tuple(eigen(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
+
+
+class Triton(Suite):
+    cache = "cold"
+    implementations = ("triton32", "torch", "cutensor", "machmeter")
+    cases = tuple(
+        copy2d_case(4096, 4096, "float32", layout)
+        for layout in ("row", "column", "pitched", "column-pitched", "transposing")
+    )
+
+
+class HipblasLt(Suite):
+    """Its calls are made to cuBLASLt. AMD cards are not supported."""
+
+    overhead = True
+    param_names = ("case", "step")
+    implementations = cublaslt_steps.API_CALLS
+    cases = (addmm_case(1024, 1024, 512, "float16", "column"),)
+
+
+class Tenferro(Suite):
+    vendor = ""
+    param_names = ("case", "cache")
+    implementations = cutensor_steps.PLAN_CACHE
+    cases = tuple(eigen(side, side, side, p) for side in (64, 256) for p in ("float32", "float64"))
