@@ -1,8 +1,8 @@
 """The rows and counts of hipBLASLt's overhead benchmark."""
 
 from machmeter.cli.hipblaslt import Counts, api_rows
-from machmeter.cli.rows import Row
 from machmeter.implementations.cublaslt_steps import API_CALLS
+from machmeter.report.rows import Row
 
 STEPS = [step.name for step in API_CALLS]
 

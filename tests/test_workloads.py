@@ -7,7 +7,7 @@ import re
 import pytest
 from machmeter_benchmarks import cliffs, upstream, workloads
 
-from machmeter.asv_glue.bench import CORE_SET
+from machmeter.asv_glue.selection import CORE_SET
 from machmeter.operations import OPERATIONS
 from machmeter.operations.transpose import axes_of
 from suites import SUITES, name_of
@@ -20,9 +20,9 @@ def layouts(case):
     return OPERATIONS[case.operation].layouts(case)
 
 
-def test_the_core_set_is_the_five_families():
+def test_the_core_set_is_the_five_families_and_the_ceilings():
     core = {name_of(suite).partition(".")[0] for suite in SUITES if suite not in EXTENDED}
-    assert core == {"matmul", "contraction", "copy2d", "overhead", "plan_cache"}
+    assert core == {"matmul", "contraction", "copy2d", "overhead", "plan_cache", "ceilings"}
 
 
 @pytest.mark.parametrize(("suite", "count"), [(workloads.Tccg, 2 * 24), (workloads.Ttc, 57)])

@@ -3,11 +3,18 @@
 import torch
 
 from machmeter.adapters import ADAPTERS
+from machmeter.core import Case
 from machmeter.implementations.matmul import with_torch
 from machmeter.measuring import measure
-from machmeter.operations import MATMUL, matmul_case
+from machmeter.operations import MATMUL, copy2d_case, matmul_case
 
 COPY_BYTES = 2**30
+COPY_CASE = copy2d_case(16384, 16384, "float32")  # as many
+
+
+def product_case(precision: str) -> Case:
+    side = 4096 if precision in ("float32", "float64") else 8192  # a few milliseconds either way
+    return matmul_case(side, side, side, precision, "NT")
 
 
 def copy_rate() -> float:
@@ -19,8 +26,8 @@ def copy_rate() -> float:
 
 
 def product_rate(precision: str) -> float:
-    side = 4096 if precision in ("float32", "float64") else 8192  # a few milliseconds either way
-    case = matmul_case(side, side, side, precision, "NT")
+    case = product_case(precision)
+    side = case.extents["m"]
     a, b = torch.randn(2, side, side, device="cuda").to(case.torch_dtype)
     out = torch.empty_like(a, dtype=case.output_dtype)
     with ADAPTERS["torch"].settings(case):

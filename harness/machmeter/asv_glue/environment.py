@@ -1,4 +1,4 @@
-"""The asv plugin: a virtualenv that also sees the packages of the Python that runs asv."""
+"""The asv plugin, with a virtualenv that also sees the packages of the Python that runs asv."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ from typing import Any
 from asv import environment, results, util
 from asv.plugins.virtualenv import Virtualenv
 
-from machmeter.asv_glue import records
+from machmeter.asv_glue import publisher, records  # noqa: F401 (asv finds the publisher as a subclass)
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 

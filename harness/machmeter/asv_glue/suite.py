@@ -108,7 +108,8 @@ class Suite(abc.ABC):
         try:
             with watchdog(self._seconds_allowed + extra_seconds, record_hang):
                 yield
-        except Unavailable:
+        except Unavailable as absent:
+            self._record(case, implementation, "skipped", message=str(absent))
             raise
         except Exception as error:
             status = "wrong" if isinstance(error, WrongResult) else "error"
@@ -127,6 +128,8 @@ class Suite(abc.ABC):
             precision=case.precision,
             device=self.device,
             cache=self.cache,
+            overhead=self.overhead,
+            vendor=self.vendor,
             flops=operation.flops(case),
             bytes=operation.bytes_moved(case),
             status=status,

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 
 from machmeter import card
-from machmeter.cli.output import format_seconds
 from machmeter.devices import card_uuid, choose_device
 from machmeter.errors import Failed, Unavailable
 from machmeter.implementations.eigen_build import HEADERS_VARIABLE, find_headers
@@ -13,6 +12,7 @@ from machmeter.isolation import isolated
 from machmeter.libraries import require, require_cutensor, require_nvcc
 from machmeter.limits import card_peaks
 from machmeter.measuring import measure
+from machmeter.report.text import format_seconds
 from machmeter.significance import variation
 from machmeter.timing.launches import empty_kernel
 from machmeter.timing.streams import sees_all_streams

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from machmeter.cli.rows import Row
 from machmeter.errors import BadInput
+from machmeter.report.rows import Row
 
 HEADER = ("[overhead]:function", "api_name", "num_sols", "us/iter", "best_us")
 MOST_ITERATIONS = 10**7  # each is kept as a sample

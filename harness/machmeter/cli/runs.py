@@ -14,12 +14,12 @@ from rich.progress import MofNCompleteColumn, Progress
 from machmeter import ceilings
 from machmeter.cli.loading import load_files
 from machmeter.cli.request import SET_UP_SECONDS, Request
-from machmeter.cli.rows import Row
 from machmeter.core import Case, Measurement
 from machmeter.errors import BadInput, Failed, ImpossibleRate, TooLarge, Unavailable, WrongResult
 from machmeter.isolation import isolated
 from machmeter.libraries import preload
 from machmeter.operations import OPERATIONS
+from machmeter.report.rows import Row
 from machmeter.timing.workload import Iterations
 from machmeter.trial import Trial
 

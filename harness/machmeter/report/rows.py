@@ -1,8 +1,10 @@
-"""One line of `machmeter bench`. The fields are those of its JSON and CSV, in order."""
+"""One line of `bench` or `report`. The fields are those of their JSON and CSV, in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+
+Status = Literal["ok", "wrong", "skipped", "error"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Row:
     implementation: str
     device: str
     cache: str
-    status: Literal["ok", "wrong", "skipped", "error"]
+    status: Status
     seconds: float | None = None
     spread: float | None = None
     tflops: float | None = None
@@ -27,3 +29,16 @@ class Row:
     mean_seconds: float | None = None
     best_seconds: float | None = None
     details: Mapping[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRow(Row):
+    benchmark: str
+    machine: str
+    environment: str
+    commit: str
+    subject: str
+    card: str
+    """Its UUID."""
+    changes: tuple[str, ...]
+    """Of card, driver, library or method, since the series' previous point."""

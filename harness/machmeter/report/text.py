@@ -1,0 +1,30 @@
+"""Figures as people read them, and users' text made safe for where it is going."""
+
+import re
+
+
+def format_seconds(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:#.4g} {unit}"
+
+
+def show(value: float | None, pattern: str) -> str:
+    return "" if value is None else pattern.format(value)
+
+
+def format_rate(tflops: float | None, gb_per_s: float | None) -> str:
+    if tflops and tflops < 1:
+        return f"{tflops * 1000:.4g} GFLOP/s"
+    return show(tflops, "{:.4g} TFLOP/s") or show(gb_per_s, "{:.4g} GB/s")
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&$#!@]|:(?=\S)|(?<=www)\.)", r"\\\1", printable(text))
+
+
+def not_a_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell

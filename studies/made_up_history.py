@@ -1,0 +1,117 @@
+"""A made-up history of any size, in the stored formats. No figure in it was measured."""
+
+import itertools
+import json
+import random
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from asv.results import Results
+from asv.runner import BenchmarkResult
+
+from machmeter.asv_glue.records import FORMAT, Record
+
+MACHINE, ENVIRONMENT = "made-up", "shared-virtualenv-py3.12"
+IMPLEMENTATIONS = ("torch", "cupy", "ours")
+CASES_IN_A_CLASS = 20
+Edit = Callable[[int, Record], None]
+
+
+def make_commits(root: Path, subjects: Sequence[str]) -> list[str]:
+    """Oldest first."""
+    stream = "".join(
+        f"commit refs/heads/main\ncommitter - <-> {1_700_000_000 + 60 * place} +0000\n"
+        f"data {len(subject.encode())}\n{subject}\n"
+        for place, subject in enumerate(subjects)
+    )
+    git = ["git", "-C", str(root)]
+    subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
+    subprocess.run([*git, "fast-import", "--quiet"], input=stream.encode(), check=True)
+    return subprocess.check_output([*git, "rev-list", "--reverse", "main"], text=True).split()
+
+
+def write_history(
+    root: Path,
+    subjects: Sequence[str],
+    cases: int,
+    implementations: Sequence[str] = IMPLEMENTATIONS,
+    edit: Edit = lambda place, record: None,
+) -> list[str]:
+    """A project with results for every commit. `edit` may change a record before it is stored."""
+    results_dir = root / ".asv" / "results"
+    for folder in (results_dir / MACHINE, results_dir / "records" / MACHINE):
+        folder.mkdir(parents=True)
+    conf = json.loads((Path(__file__).parent.parent / "asv.conf.json").read_text())
+    (root / "asv.conf.json").write_text(json.dumps(conf))
+    (results_dir / MACHINE / "machine.json").write_text(
+        json.dumps({"machine": MACHINE, "version": 1})
+    )
+
+    classes = {
+        "ceilings.Memory": (["copy"], ["torch"]),
+        "ceilings.Arithmetic": (["peak"], ["torch"]),
+    }
+    for case in range(cases):
+        name = f"matmul.Class{case // CASES_IN_A_CLASS}"
+        classes.setdefault(name, ([], list(implementations)))[0].append(f"size{case + 1}")
+    commits, noise = make_commits(root, subjects), random.Random(0)
+    for place, commit in enumerate(commits):
+        records = {
+            f"{name}.track_seconds": [
+                _record(commit, name, *labels) for labels in itertools.product(*params)
+            ]
+            for name, params in classes.items()
+        }
+        for record in itertools.chain(*records.values()):
+            edit(place, record)
+            record["samples"] = [record["seconds"] * noise.gauss(1, 0.003) for _ in range(12)]
+        benchmarks = _store(results_dir, commit, place, records)
+    (results_dir / "benchmarks.json").write_text(json.dumps(benchmarks | {"version": 2}))
+    return commits
+
+
+def _record(commit: str, name: str, case: str, implementation: str) -> Record:
+    """The ceilings are 4,000 GB/s and 800 TFLOP/s. A product takes torch twice its least time."""
+    side = 256 * int(case.removeprefix("size")) if case.startswith("size") else 8192
+    flops, moved = 0 if case == "copy" else 2 * side**3, 6 * side**2
+    slowness = 1 if name.startswith("ceilings") else 2 if implementation == "torch" else 2.5
+    return {
+        "format": FORMAT, "commit": commit, "environment": ENVIRONMENT, "host": MACHINE,
+        "benchmark": f"{name}.track_seconds", "case": case, "implementation": implementation,
+        "operation": "matmul" if flops else "copy2d", "precision": "float16", "device": "cuda",
+        "cache": "hot", "overhead": False, "vendor": "torch", "flops": flops, "bytes": moved,
+        "status": "ok", "seconds": slowness * max(flops / 800e12, moved / 4000e9), "number": 1,
+        "method": "graph", "error": 0.5, "flags": [], "details": {},
+        "card": {"uuid": "0", "sm_mhz": 0, "memory_mhz": 0, "throttle": [], "other_processes": 0},
+        "versions": {"gpu": "Made-up card", "driver": "1", "torch": "1"},
+    }  # fmt: skip
+
+
+def _store(
+    results_dir: Path, commit: str, place: int, records: dict[str, list[Record]]
+) -> dict[str, Any]:
+    every = list(itertools.chain(*records.values()))
+    lines = "".join(json.dumps(record) + "\n" for record in every)
+    (results_dir / "records" / MACHINE / f"{commit[:8]}.jsonl").write_text(lines)
+
+    versions = every[0]["versions"]
+    date = 1000 * (1_700_000_000 + 60 * place)
+    results = Results(
+        {"machine": MACHINE, **versions}, versions, commit, date, "3.12", ENVIRONMENT, {}
+    )
+    benchmarks = {}
+    for name, rows in records.items():
+        names = ["case", "implementation"]
+        benchmarks[name] = benchmark = {
+            "name": name, "param_names": names, "unit": "seconds", "type": "track", "code": "",
+            "params": [list(dict.fromkeys(repr(row[each]) for row in rows)) for each in names],
+            "version": rows[0].get("version", "1.1"),
+        }  # fmt: skip
+        values = [{"ok": r["seconds"], "skipped": float("nan")}.get(r["status"]) for r in rows]
+        samples = [row["samples"] for row in rows]
+        outcome = BenchmarkResult(values, samples, [1] * len(rows), 0, "", None)
+        results.add_result(benchmark, outcome, record_samples=True)
+    results.save(str(results_dir))
+    return benchmarks
