@@ -4,12 +4,50 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import textwrap
 
 from asv.results import iter_results
 
 from machmeter.asv_glue.bench import ASV
 from support import ROOT
+
+MACHMETER = [sys.executable, "-m", "machmeter"]
+# A row for each function of the kernel. Each says how long it took, so no test depends on speed.
+SCRIPTED = """
+    import machmeter
+    from machmeter import subject
+    from machmeter.asv_glue.suite import Suite
+    from machmeter.operations import matmul_case
+    from machmeter.timing import host
+
+    clock = [0.0]
+    host.perf_counter = lambda: clock[0]
+
+    def register(name):
+        @machmeter.implementation("matmul", name=name)
+        def prepare(case, a, b, out):
+            seconds = subject.load("machmeter_kernels.matmul", name)()
+            def call():
+                out.copy_(a @ b if seconds else 0)
+                clock[0] += seconds
+            return call
+
+    NAMES = {names!r}
+    for name in NAMES:
+        register(name)
+
+    class Scripted(Suite):
+        device = "cpu"
+        implementations = NAMES
+        cases = (matmul_case(8, 16, 8, "float32"),)
+"""
+
+
+def scripted_kernel(prelude="", **seconds):
+    """For SCRIPTED. Each value is an expression, and 0 gives a wrong answer."""
+    functions = (f"def {name}(): return {value}" for name, value in seconds.items())
+    return "\n".join([textwrap.dedent(prelude), *functions, ""])
 
 
 class Project:
@@ -24,6 +62,9 @@ class Project:
             "PIP_NO_INDEX": "1",
             "VIRTUALENV_NO_PERIODIC_UPDATE": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_AUTHOR_NAME": "test",
+            "GIT_COMMITTER_NAME": "test",
+            "EMAIL": "test@example.com",
         }
         self.write("benchmarks/__init__.py", "")
         self.write("benchmarks/toy.py", benchmarks)
@@ -44,8 +85,7 @@ class Project:
             self.write("kernels/machmeter_kernels/matmul.py", kernel)
             shutil.copy(ROOT / "kernels" / "pyproject.toml", self.root / "kernels")
         self.git("add", "--all")
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        self.git(*identity, "commit", "--allow-empty", "-m", message)
+        self.git("commit", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD").strip()
 
     def git(self, *arguments):
@@ -53,6 +93,15 @@ class Project:
 
     def asv(self, *arguments, **options):
         return self.run([*ASV, *arguments], **options)
+
+    def machmeter(self, *arguments, status=0, **env):
+        """Its standard output and its standard error."""
+        command = [*MACHMETER, *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.root, env=self.env | env, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout, done.stderr
 
     def run(self, command, status=0, **env):
         done = subprocess.run(

@@ -1,3 +1,5 @@
+import shutil
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -51,3 +53,19 @@ def needs(find):
         return find()
     except Unavailable as absent:
         pytest.skip(str(absent))
+
+
+def wait_for(condition, process):
+    """Until it holds. `process` is what should bring that about."""
+    while not condition():
+        assert process.poll() is None, "it ended first"
+        time.sleep(0.1)
+
+
+def copy_of_the_package(folder):
+    """What a wheel is built from, so that building leaves nothing in the checkout."""
+    for name in ("harness", "benchmarks"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    return folder

@@ -1,0 +1,94 @@
+"""`asv run` with the project's settings but folders of its own, so that the history is untouched.
+
+As a module that is run, it takes the file that `Scratch.save` wrote.
+"""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from asv import util
+from asv.commands.run import Run
+from asv.console import log
+from asv.machine import Machine, MachineCollection
+from asv.plugin_manager import plugin_manager
+
+from machmeter.asv_glue.project import load_config
+from machmeter.processes import process_tree
+
+DISCOVER_ONLY = ["just-discover"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scratch:
+    folder: str
+    commits: Sequence[str]
+    patterns: Sequence[str]
+    rounds: int = 1
+    machine: str = "scratch"
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """In place of those of asv.conf.json."""
+
+    @property
+    def results_dir(self) -> Path:
+        return Path(self.folder, "results")
+
+    @classmethod
+    def load(cls, path: str) -> Self:
+        return cls(**json.loads(Path(path).read_bytes()))
+
+    def save(self) -> str:
+        path = Path(self.folder, "scratch.json")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(dataclasses.asdict(self)), encoding="utf-8")
+        return str(path)
+
+    def run_apart(self) -> bool:
+        """As `run`, in a process that leaves no other behind. Its log goes to standard error."""
+        command = [sys.executable, "-m", __name__, self.save()]
+        with process_tree(command, stdout=2) as process:
+            return process.wait() == 0
+
+    def run(self) -> bool:
+        """Whether asv went through every commit, whatever became of the benchmarks."""
+        conf = load_plugins(load_config())
+        vars(conf).update(self.settings, results_dir=str(self.results_dir))
+        # Not the user's file, which many jobs would be writing at once.
+        machines = os.fspath(Path(self.folder, "machines.json"))
+        MachineCollection.save(
+            self.machine, Machine.get_defaults() | {"machine": self.machine}, machines
+        )
+        log.enable()
+        try:
+            status = Run.run(
+                conf,
+                range_spec=list(self.commits),
+                bench=list(self.patterns),
+                attribute={"rounds": self.rounds},
+                interleave_rounds=len(self.commits) > 1,
+                record_samples=True,
+                pull=False,
+                machine=self.machine,
+                _machine_file=machines,
+            )
+        except util.UserError as error:
+            log.error(str(error))
+            return False
+        finally:
+            log.flush()
+        return bool(status != 1)
+
+
+def load_plugins(conf: Any) -> Any:
+    for plugin in conf.plugins:
+        plugin_manager.import_plugin(plugin)
+    return conf
+
+
+if __name__ == "__main__":
+    sys.exit(0 if Scratch.load(sys.argv[1]).run() else 1)

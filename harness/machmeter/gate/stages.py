@@ -1,0 +1,87 @@
+"""Looks briefly at every row, then measures the suspects afresh and decides on that alone."""
+
+import itertools
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from asv.results import iter_results
+
+from machmeter.asv_glue import records
+from machmeter.asv_glue.project import Commit
+from machmeter.asv_glue.scratch import Scratch
+from machmeter.asv_glue.selection import AsvRow, load_benchmarks, selected_rows
+from machmeter.errors import BadInput
+from machmeter.gate.verdicts import Finding, Pair, Side, Thresholds
+
+FIRST_ROUNDS = 2
+Item = tuple[AsvRow, str]  # and its environment
+
+
+@dataclass(frozen=True)
+class Gate:
+    base: Commit
+    head: Commit
+    thresholds: Thresholds
+    rounds: int
+
+    def run(self, patterns: Sequence[str]) -> list[Finding]:
+        first = self._measure(patterns, FIRST_ROUNDS)
+        base_ran = any(pair.base.records for pair in first.values())
+        head_ran = any(pair.head.records for pair in first.values())
+        if not head_ran:  # it did not build, which says nothing of rows that cannot run here
+            first = {item: pair for item, pair in first.items() if not pair.base.is_absent}
+
+        def is_suspect(pair: Pair) -> bool:
+            # A crash may be the machine's fault, but a wrong answer counts even if it came once.
+            if pair.head.having("wrong") or not head_ran:
+                return False
+            return not pair.is_clear() if base_ran else bool(pair.head.failure)
+
+        # The first figures are left out: they were picked for being odd, and would bias the test.
+        second = self._again([item for item, pair in first.items() if is_suspect(pair)], "suspects")
+        unsure = [item for item, pair in second.items() if pair.needs_more()]
+        for item, more in self._again(unsure, "rows still unsure").items():
+            second[item] = second[item].joined(more)
+
+        findings = []
+        for item, pair in first.items():
+            if finding := second.get(item, pair).finding():
+                if pair.head.failure and not finding.note:
+                    finding = replace(finding, note=f"at first, {pair.head.failure}")
+                findings.append(finding)
+        if not findings:
+            raise BadInput("none of the selected rows can run here, so there is nothing to judge")
+        return findings
+
+    def _again(self, items: Sequence[Item], which: str) -> dict[Item, Pair]:
+        if not items:
+            return {}
+        print(f"\nmachmeter: measuring again: {len(items)} {which}", file=sys.stderr, flush=True)
+        measured = self._measure(sorted({row.pattern for row, _ in items}), self.rounds)
+        return {item: measured[item] for item in items}
+
+    def _measure(self, patterns: Sequence[str], rounds: int) -> dict[Item, Pair]:
+        hashes = [self.base.hash, self.head.hash]
+        with tempfile.TemporaryDirectory(prefix="machmeter-gate-") as folder:
+            run = Scratch(folder=folder, commits=hashes, patterns=patterns, rounds=rounds)
+            if not run.run_apart():
+                raise BadInput("asv could not run the benchmarks; the cause is above")
+            recorded = defaultdict(list)
+            for path in run.results_dir.glob("records/*/*.jsonl"):
+                for each in records.read(path):
+                    recorded[each["commit"], each["environment"], records.key_of(each)].append(each)
+            environments = sorted({each.env_name for each in iter_results(str(run.results_dir))})
+            rows = selected_rows(load_benchmarks(run.results_dir), patterns)
+
+        pairs = {}
+        for row, environment in itertools.product(rows, environments):
+            if key := row.key:
+                before, after = (recorded[each, environment, key] for each in hashes)
+                if self.base == self.head:  # each round has run it twice
+                    before, after = before[::2], after[1::2]
+                sides = Side(before, rounds), Side(after, rounds)
+                pairs[row, environment] = Pair(key, environment, *sides, self.thresholds)
+        return pairs
