@@ -1,0 +1,38 @@
+"""One commit's job: measures in a folder of its own, then adds its results to the history."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from machmeter.asv_glue.merging import merge_results
+from machmeter.asv_glue.project import load_config
+from machmeter.asv_glue.scratch import Scratch
+
+
+def command_for(scratch: Scratch) -> list[str]:
+    return [sys.executable, "-m", "machmeter.fleet.job", scratch.save()]
+
+
+def log_of(scratch: Scratch) -> Path:
+    return Path(scratch.folder, "log.txt")
+
+
+def main(path: str) -> int:
+    scratch = Scratch.load(path)
+    with log_of(scratch).open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    # A job that Slurm has requeued starts in the same folder.
+    for leftover in (scratch.results_dir, scratch.settings["env_dir"]):
+        shutil.rmtree(leftover, ignore_errors=True)
+    if not scratch.run():
+        return 1
+    # Done here, so that the results are kept even if the command that sent the job is gone.
+    history = Path(load_config().results_dir)
+    merge_results(scratch.results_dir, history, records_as=scratch.machine)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
