@@ -4,10 +4,10 @@ BIN := .venv/bin
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test timers sensitivity
+.PHONY: bench test timers sensitivity dashboard
 
 bench: .venv/.bench
-	$(BIN)/python -m machmeter.asv_glue.bench $(value ARGS)
+	$(BIN)/machmeter run $(value ARGS)
 
 test: .venv/.test
 	$(BIN)/ruff check .
@@ -17,6 +17,9 @@ test: .venv/.test
 
 timers sensitivity: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)
+
+dashboard: .venv/.test
+	$(BIN)/python -m studies.$@
 
 INSTALL_INPUTS := pyproject.toml kernels/pyproject.toml scripts/make_venv.py
 

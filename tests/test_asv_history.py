@@ -178,9 +178,9 @@ def test_a_damaged_result_file_is_named_and_left_alone(history):
         damaged.unlink()
 
 
-def test_make_benchs_driver_registers_runs_and_publishes(history, tmp_path):
+def test_machmeter_run_registers_runs_and_publishes(history, tmp_path):
     project, _, _ = history
-    driver = [sys.executable, "-m", "machmeter.asv_glue.bench"]
+    driver = [sys.executable, "-m", "machmeter", "run"]
     log = project.run(driver, HOME=str(tmp_path))
     assert "misses your changes in kernels/" in log
     assert "toy.Scripted 8x16x8-float32-NN toy: 1.50ms (host)" in log

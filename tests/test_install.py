@@ -1,14 +1,13 @@
 """The choice of what to install, and what the wheel holds."""
 
 import runpy
-import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from support import ROOT
+from support import ROOT, copy_of_the_package
 
 make_venv = runpy.run_path(str(ROOT / "scripts" / "make_venv.py"))
 
@@ -41,11 +40,7 @@ def test_the_users_torch_is_reused_only_if_it_can_drive_the_card(machine, own_to
 
 
 def test_the_wheel_holds_every_module_under_our_own_names(tmp_path):
-    source = tmp_path / "source"
-    for folder in ("harness", "benchmarks"):
-        shutil.copytree(ROOT / folder, source / folder)
-    for file in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / file, source)
+    source = copy_of_the_package(tmp_path / "source")
     build = ["pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "-w", tmp_path]
     subprocess.run([sys.executable, "-m", *build, source], check=True, capture_output=True)
 

@@ -1,4 +1,4 @@
-"""`make bench`: registers this machine, runs asv with a line for each row, and publishes."""
+"""`machmeter run`: registers this machine, runs asv with a line for each row, and publishes."""
 
 import json
 import subprocess
@@ -11,10 +11,11 @@ from asv.config import Config
 from asv.machine import Machine, MachineCollection
 
 from machmeter.asv_glue import records
+from machmeter.asv_glue.project import load_config
+from machmeter.asv_glue.selection import CORE_SET
 
 ASV = [sys.executable, "-m", "asv"]
 POLL_SECONDS = 0.5
-CORE_SET = r"^(?!(upstream|workloads|cliffs)\.)"
 
 
 def register_machine() -> None:
@@ -33,6 +34,7 @@ class Progress:
         self._folder = folder
         self._read = {path: path.stat().st_size for path in folder.glob("*.jsonl")}
         self._lock = threading.Lock()
+        self.skipped: dict[str, dict[str, None]] = {}
 
     def follow(self, done: threading.Event) -> None:
         while not done.wait(POLL_SECONDS):
@@ -43,7 +45,9 @@ class Progress:
             for path in self._folder.glob("*.jsonl"):
                 for line in self._new_lines(path):
                     row = json.loads(line)
-                    outcome = row["status"]
+                    if (outcome := row["status"]) == "skipped":
+                        self.skipped.setdefault(row["message"], {})[row["implementation"]] = None
+                        continue
                     if outcome == "ok":
                         notes = ", ".join([row["method"], *row["flags"]])
                         outcome = f"{util.human_time(row['seconds'])} ({notes})"
@@ -68,15 +72,16 @@ def run_with_progress(conf: Config, arguments: list[str]) -> int:
         for line in asv.stdout or ():
             progress.show(line)
     done.set()
+    progress.show()
+    for reason, names in progress.skipped.items():
+        print(f"Skipped, {', '.join(names)}: {reason}")
     return asv.returncode
 
 
 def main(arguments: list[str]) -> int:
-    conf = Config.load()
+    conf = load_config()
     register_machine()
-    changes = ["git", "status", "--porcelain", "--", conf.repo_subdir or "."]
-    if subprocess.run(changes, cwd=conf.repo, capture_output=True, check=False).stdout:
-        print(f"Note: asv measures commits, so it misses your changes in {conf.repo_subdir}/.")
+    _warn_of_uncommitted_changes(conf)
     if not any(argument.startswith(("-b", "--bench")) for argument in arguments):
         arguments = ["--bench", CORE_SET, *arguments]
     status = run_with_progress(conf, arguments)
@@ -85,15 +90,24 @@ def main(arguments: list[str]) -> int:
     published = subprocess.run([*ASV, "publish"], check=False).returncode
     print(f"\nResults: {Path(conf.results_dir).resolve()}")
     if published == 0:
-        print(f"Pages:   {Path(conf.html_dir).resolve()}")
+        print(f"Pages:   {Path(conf.html_dir).resolve()}, with overview/index.html")
         print(f"To view them: {Path(sys.executable).with_name('asv')} preview --browser")
     if status != 0:
         print("The run had failures; each is described above.")
     return status or published
 
 
-if __name__ == "__main__":
-    try:
-        sys.exit(main(sys.argv[1:]))
-    except KeyboardInterrupt:
-        sys.exit(130)
+def _warn_of_uncommitted_changes(conf: Config) -> None:
+    if not Path(conf.repo).is_dir():
+        return
+    # At the top of a repository, new files are as likely to be the benchmarks' own.
+    where = (
+        ["--", conf.repo_subdir]
+        if conf.repo_subdir
+        else ["-uno", "--", ".", f":!{conf.benchmark_dir}"]
+    )
+    status = ["git", "status", "--porcelain", *where]
+    if subprocess.run(status, cwd=conf.repo, capture_output=True, check=False).stdout:
+        print(
+            f"Note: asv measures commits, so it misses your changes in {conf.repo_subdir or '.'}/."
+        )
