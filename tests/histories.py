@@ -3,9 +3,10 @@
 import subprocess
 from types import SimpleNamespace
 
-from studies.made_up_history import write_history
+from studies.made_up_history import MACHINE, write_history
 
 from asv_project import MACHMETER
+from machmeter.asv_glue.records import NO_CAUSE
 
 SUBJECT = """=1+1 </script><img src=x onerror=alert(1)> <a href="//x.test">a</a> | *b* é"""
 NAME = "@<i>ours</i> & 'co'"
@@ -26,6 +27,16 @@ def edit(place, record):
         record["flags"] = ["throttled"]
     if record["implementation"] == "absent":
         record.update(status="skipped", message="it is not installed")
+        if place == 0:
+            record.update(status="error", message=NO_CAUSE)
+
+
+def copy_to_another_machine(root, commit, name):
+    """One commit's results, without records."""
+    source, target = (root / ".asv" / "results" / each for each in (MACHINE, name))
+    target.mkdir()
+    for path in (source / "machine.json", *source.glob(f"{commit[:8]}-*")):
+        (target / path.name).write_text(path.read_text().replace(f'"{MACHINE}"', f'"{name}"'))
 
 
 def eventful(root):

@@ -1,6 +1,7 @@
 """`machmeter gate`, through the real asv."""
 
 import json
+import re
 import signal
 import subprocess
 from types import SimpleNamespace
@@ -69,7 +70,7 @@ def test_each_row_gets_its_verdict(history, tmp_path):
     assert found["mended"]["note"].startswith("at the base, ")
     assert found["unlucky"]["change"] == pytest.approx(0, abs=1e-9)  # the first look is left out
 
-    rounds = [line.split()[5] for line in log.splitlines() if " (round " in line]
+    rounds = re.findall(r"commit (\w+) .*\(round ", log)
     base, head = commits.base[:8], commits.head[:8]
     assert rounds[:4] == [head, base, base, head]
     assert not project.results_dir.exists()

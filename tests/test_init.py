@@ -95,7 +95,7 @@ def test_two_commands_give_a_compiled_project_its_history(installed, library, sh
         (row["subject"], row["status"], bool(row["vendor_ratio"])) for row in json.loads(report)
     ]
     assert outcomes == [("Drop a term", "wrong", False), ("Mend", "ok", True)] * 4
-    assert "TFLOP/s" in (library / ".asv" / "html" / "overview" / "index.html").read_text()
+    assert "FLOP/s" in (library / ".asv" / "html" / "overview" / "index.html").read_text()
     assert (
         f"machmeter[cu13] @ {origin}\n"
         in (library / ".github/machmeter-requirements.txt").read_text()

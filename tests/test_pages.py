@@ -8,6 +8,9 @@ import subprocess
 import threading
 
 import pytest
+
+pytest.importorskip("playwright")
+
 from playwright.sync_api import expect, sync_playwright
 from studies.dashboard import CHROMIUM_FLAGS
 
@@ -23,6 +26,7 @@ PACKAGES = ROOT / "tests" / "browser" / "node_modules"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     history = histories.eventful(tmp_path_factory.mktemp("pages"))
+    histories.copy_to_another_machine(history.root, history.commits[1], "other")
     subprocess.run([*ASV, "publish"], cwd=history.root, check=True)
     history.html = history.root / ".asv" / "html"
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=history.html)
@@ -139,6 +143,13 @@ def test_asvs_pages_lead_to_the_overview_and_each_cell_back_to_its_graph(page, s
         "size5",
         "cupy",
     ]
+
+
+def test_each_machine_has_its_page(page, site):
+    page.goto(f"{site.url}overview/index.html")
+    page.locator("#tracks").get_by_role("link", name="other").click()
+    expect(page.locator("h1")).to_have_text("other, Made-up card")
+    expect(page.locator("#subject")).to_have_text("Commit 1")
 
 
 def test_no_results_is_a_page_that_says_so(page, tmp_path):

@@ -56,6 +56,16 @@ def test_one_commit(history):
     assert {row["subject"] for row in rows(history, "main~2")} == {"Commit 5"}
 
 
+def test_machines_are_kept_apart_and_other_branches_left_out(tmp_path):
+    history = histories.eventful(tmp_path)
+    histories.copy_to_another_machine(tmp_path, history.commits[1], "other")
+    subprocess.run(["git", "update-ref", "HEAD", "HEAD~1"], cwd=tmp_path, check=True)
+    newest = {(row["machine"], row["commit"]) for row in rows(history)}
+    assert newest == {("made-up", history.commits[-2]), ("other", history.commits[1])}
+    assert {row["machine"] for row in rows(history, "--machine=other")} == {"other"}
+    assert {row["subject"] for row in rows(history, history.commits[-1])} == {SUBJECT}
+
+
 def test_names_and_messages_stay_text(history):
     (row,) = csv.DictReader(io.StringIO(history.report("--only=size2 @", "--format=csv")))
     assert (row["implementation"], row["subject"]) == (f"'{NAME}", f"'{SUBJECT}")
@@ -75,12 +85,16 @@ def test_it_needs_neither_torch_nor_a_gpu(history):
 
 def test_times_outlast_damaged_and_lost_records(tmp_path):
     copy = histories.eventful(tmp_path)
-    before = [row["seconds"] for row in rows(copy)]
+
+    def rates_by_time():
+        return {row["seconds"]: row["tflops"] for row in rows(copy) if row["seconds"]}
+
+    before = rates_by_time()
     (newest,) = tmp_path.glob(f".asv/results/records/*/{copy.commits[-1][:8]}.jsonl")
     newest.write_text(newest.read_text()[:-100])
-    assert [row["seconds"] for row in rows(copy) if row["implementation"] != "absent"] == before
+    assert rates_by_time() == before
     shutil.rmtree(newest.parent)
-    assert [(row["seconds"], row["tflops"]) for row in rows(copy)] == [(t, None) for t in before]
+    assert rates_by_time() == dict.fromkeys(before)
 
 
 def test_results_of_the_first_format_open_whole():

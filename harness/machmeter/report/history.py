@@ -44,7 +44,10 @@ class Series:
 
     @property
     def was_ever_run(self) -> bool:
-        return any(point.status != "skipped" for point in self.points)
+        """A build that failed some time ago does not count: it fails even the rows that skip."""
+        return self.points[-1].status != "skipped" or any(
+            point.status != "skipped" and point.message != records.NO_CAUSE for point in self.points
+        )
 
     def changes(self) -> Iterator[tuple[str, ...]]:
         """For each point, what other than the commit differs from the last one with a time."""
