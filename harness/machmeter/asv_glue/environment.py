@@ -11,6 +11,7 @@ from asv import environment, results, util
 from asv.plugins.virtualenv import Virtualenv
 
 from machmeter.asv_glue import publisher, records  # noqa: F401 (asv finds the publisher as a subclass)
+from machmeter.files import replacing
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -25,13 +26,8 @@ def setup() -> None:
 
 def _write_json_atomically(path: str, *arguments: Any, **options: Any) -> None:
     # asv overwrites a commit's results in place, so Ctrl-C at that moment would lose them all.
-    target = Path(path).resolve()
-    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
-    try:
+    with replacing(Path(path).resolve()) as partial:
         _write_json_in_place(str(partial), *arguments, **options)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class SharedVirtualenv(Virtualenv):

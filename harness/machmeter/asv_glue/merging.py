@@ -2,12 +2,12 @@
 
 import json
 import math
-import uuid
 from pathlib import Path
 from typing import Any
 
 from machmeter.asv_glue.selection import rows_of
 from machmeter.errors import BadInput
+from machmeter.files import write_atomically
 
 BY_ROW = ("result", "samples", "stats_")  # the columns that hold a list, with an item for each row
 Entry = dict[str, Any]
@@ -25,16 +25,6 @@ def merge_results(source: Path, target: Path, *, records_as: str = "") -> None:
     for path in source.glob("*/*.json"):
         if path not in descriptions:
             _merge_file(path, target / path.relative_to(source))
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")  # ids repeat across nodes
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_json(path: Path) -> Any:

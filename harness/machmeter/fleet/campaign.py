@@ -12,11 +12,11 @@ from typing import Any
 import filelock
 from asv.environment import get_environments
 
-from machmeter.asv_glue.merging import write_atomically
 from machmeter.asv_glue.project import Commit
 from machmeter.asv_glue.scratch import DISCOVER_ONLY, Scratch, load_plugins
 from machmeter.asv_glue.selection import load_benchmarks
 from machmeter.errors import BadInput, Failed
+from machmeter.files import write_atomically
 from machmeter.fleet import job
 from machmeter.fleet.launchers import Launcher
 from machmeter.fleet.missing import Ledger

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 
 from machmeter.core import Call, Case, Prepare, Stage
 from machmeter.errors import Unavailable
+from machmeter.files import write_atomically
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.tuning import fastest
 from machmeter.libraries import require, require_gpu, require_nvcc
@@ -52,9 +52,7 @@ def _choose(compiled: Any, kernels: Sequence[int], addresses: Sequence[int]) -> 
     built = Path(compiled.task_dir, "lib.so").stat().st_mtime
     if not path.exists() or path.stat().st_mtime < built:
         calls = {i: functools.partial(compiled.candidates[i], *addresses) for i in kernels}
-        partial = path.with_name(f"{os.getpid()}.partial")
-        partial.write_text(str(fastest(calls)))
-        partial.replace(path)
+        write_atomically(path, str(fastest(calls)).encode())
     return int(path.read_text())
 
 
