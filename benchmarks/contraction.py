@@ -20,9 +20,12 @@ def eigen(m: int, k: int, n: int, precision: str) -> Case:
     return contraction_case("km,nk->nm", precision, name=f"{m}x{k}x{n}", m=m, k=k, n=n)
 
 
+EIGEN_CASES = tuple(eigen(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
+
+
 class EigenHot(Suite):
     implementations = ("torch", "cupy", "machmeter")
-    cases = tuple(eigen(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
+    cases = EIGEN_CASES
 
 
 class TccgCold(Suite):

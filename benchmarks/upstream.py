@@ -4,7 +4,7 @@ from machmeter.asv_glue.suite import Suite
 from machmeter.implementations import cublaslt_steps, cutensor_steps
 from machmeter.operations import addmm_case, copy2d_case, matmul_case
 
-from .contraction import EIGEN_SHAPES, eigen
+from .contraction import EIGEN_CASES, eigen
 
 
 class Hidet(Suite):
@@ -24,7 +24,7 @@ class Hidet(Suite):
 class Eigen(Suite):
     vendor = "cublas"
     implementations = ("eigen", "cublas")
-    cases = tuple(eigen(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
+    cases = EIGEN_CASES
 
 
 class Triton(Suite):

@@ -33,6 +33,7 @@ def push(results_dir: Path, remote: str, branch: str) -> bool:
     """Adds the folder's results to the branch. Returns whether there was anything new."""
     if not (results_dir / "benchmarks.json").exists():
         raise BadInput(f"{results_dir} holds no results to push")
+    ref = _checked_ref(branch)
     for attempts_left in reversed(range(ATTEMPTS)):
         tip = pull(results_dir, remote, branch)
         with tempfile.TemporaryDirectory() as folder:
@@ -43,14 +44,7 @@ def push(results_dir: Path, remote: str, branch: str) -> bool:
         parents = ["-p", tip] if tip else []
         commit = git(HERE, "commit-tree", *parents, "-m", "Add results", tree).strip()
         try:  # never forced: if someone else pushed meanwhile, merge theirs and try again
-            git(
-                HERE,
-                "push",
-                "--quiet",
-                "--end-of-options",
-                remote,
-                f"{commit}:{_checked_ref(branch)}",
-            )
+            git(HERE, "push", "--quiet", "--end-of-options", remote, f"{commit}:{ref}")
             break
         except BadInput:
             if not attempts_left:

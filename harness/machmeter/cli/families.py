@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from machmeter.asv_glue.selection import SUFFIX
 from machmeter.asv_glue.suite import Suite
 from machmeter.cli.case_input import make_case, parse_words
 from machmeter.cli.case_table import read_cases
@@ -81,7 +82,7 @@ def family_named(name: str) -> Family:
     if name.lower() in OPERATIONS:
         return Family(operation=name.lower())
     classes = suites()
-    wanted = ALIASES.get(name.lower(), name).lower().removesuffix(".track_seconds")
+    wanted = ALIASES.get(name.lower(), name).lower().removesuffix(SUFFIX)
     chosen = next((each for each in classes if each.lower() == wanted), name)
     check_choice("operation or class", chosen, [*OPERATIONS, *ALIASES, *classes])
     suite = classes[chosen]()

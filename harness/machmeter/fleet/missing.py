@@ -1,6 +1,5 @@
 """Which of the selected rows a commit still lacks."""
 
-import glob
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -49,12 +48,10 @@ class Ledger:
             result = Results.load(str(path))
         except util.UserError:
             raise BadInput(f"{path} is damaged; move it away, and run its commit again") from None
+        file = self._results_dir / "records" / self._machine / f"{commit.short}.jsonl"
         skipped = {
             records.key_of(record)
-            for file in self._results_dir.glob(
-                f"records/{glob.escape(self._machine)}/{commit.short}.jsonl"
-            )
-            for record in records.read(file)
+            for record in (records.read(file) if file.exists() else ())
             if (record["status"], record["environment"]) == ("skipped", environment)
         }
         values = {}

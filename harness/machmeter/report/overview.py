@@ -63,7 +63,8 @@ def write_overview(
 
 
 def _page(folder: Path, number: int, track: Track, benchmarks: Mapping[str, Any]) -> dict[str, Any]:
-    rater, places = Rater(track), {each.hash: place for place, each in enumerate(track.commits)}
+    rater = Rater(track)
+    places = rater.places
     by_case = defaultdict(list)
     for series in track.series.values():
         if series.was_ever_run:

@@ -55,7 +55,7 @@ class Rater:
     def __init__(self, track: Track) -> None:
         self.track = track
         self.ceilings = Ceilings.by_card(track)
-        self._places = {commit.hash: place for place, commit in enumerate(track.commits)}
+        self.places = {commit.hash: place for place, commit in enumerate(track.commits)}
 
     def rows(
         self, series: Series, *, history: bool = False, commit: str = ""
@@ -77,8 +77,8 @@ class Rater:
         return self.track.series.get((benchmark, case, series.work.get("vendor", "torch")))
 
     def _nearest(self, series: Series, to: Point) -> Point:
-        place = self._places[to.commit.hash]
-        return min(series.points, key=lambda each: abs(self._places[each.commit.hash] - place))
+        place = self.places[to.commit.hash]
+        return min(series.points, key=lambda each: abs(self.places[each.commit.hash] - place))
 
     def _row(
         self, series: Series, point: Point, changes: tuple[str, ...], vendor: Point | None
