@@ -50,22 +50,25 @@ def scripted_kernel(prelude="", **seconds):
     return "\n".join([textwrap.dedent(prelude), *functions, ""])
 
 
+def offline_env(home):
+    return os.environ | {
+        "HOME": str(home),  # asv keeps its machine file there
+        "CUDA_VISIBLE_DEVICES": "",
+        "PIP_NO_INDEX": "1",
+        "VIRTUALENV_NO_PERIODIC_UPDATE": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_AUTHOR_NAME": "test",
+        "GIT_COMMITTER_NAME": "test",
+        "EMAIL": "test@example.com",
+    }
+
+
 class Project:
     def __init__(self, folder, benchmarks, **settings):
         """`benchmarks` is the text of benchmarks/toy.py. There is no GPU unless `env` is edited."""
         self.root = folder / "project"
         self.results_dir = self.root / ".asv" / "results"
-        self.env = {
-            **os.environ,
-            "HOME": str(folder),  # asv keeps its machine file there
-            "CUDA_VISIBLE_DEVICES": "",
-            "PIP_NO_INDEX": "1",
-            "VIRTUALENV_NO_PERIODIC_UPDATE": "1",
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_AUTHOR_NAME": "test",
-            "GIT_COMMITTER_NAME": "test",
-            "EMAIL": "test@example.com",
-        }
+        self.env = offline_env(folder)
         self.write("benchmarks/__init__.py", "")
         self.write("benchmarks/toy.py", benchmarks)
         self.write(".gitignore", ".asv\n__pycache__\n")

@@ -3,7 +3,6 @@
 import shutil
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
@@ -12,7 +11,7 @@ from asv import util
 from asv_project import Project
 from machmeter.asv_glue import environment
 from machmeter.asv_glue.bench import ASV
-from support import FAULT_CAUSES, ROOT, survivors
+from support import FAULT_CAUSES, ROOT, survivors, wait_for
 
 BENCHMARKS = """
     import os
@@ -60,8 +59,7 @@ def test_each_fault_fails_one_row_and_ctrl_c_damages_nothing(project, device, tm
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
-        while not marker.exists() and run.poll() is None:
-            time.sleep(0.05)
+        wait_for(marker.exists, run)
         started = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(signal.SIGINT)
     assert len(started) >= 2

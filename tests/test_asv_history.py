@@ -4,14 +4,13 @@ import json
 import math
 import re
 import subprocess
-import sys
 import urllib.request
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from asv_project import Project
+from asv_project import MACHMETER, Project
 from machmeter.asv_glue.bench import ASV
 
 NAME = "toy.Scripted.track_seconds"
@@ -180,8 +179,7 @@ def test_a_damaged_result_file_is_named_and_left_alone(history):
 
 def test_machmeter_run_registers_runs_and_publishes(history, tmp_path):
     project, _, _ = history
-    driver = [sys.executable, "-m", "machmeter", "run"]
-    log = project.run(driver, HOME=str(tmp_path))
+    log = project.run([*MACHMETER, "run"], HOME=str(tmp_path))
     assert "misses your changes in kernels/" in log
     assert "toy.Scripted 8x16x8-float32-NN toy: 1.50ms (host)" in log
     assert f"Pages:   {project.root / '.asv' / 'html'}" in log

@@ -6,20 +6,19 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import psutil
 import pytest
 
+from asv_project import MACHMETER
 from support import FAULT_CAUSES, ROOT, survivors
 
-COMMAND = [sys.executable, "-m", "machmeter"]
 FAULTY = ROOT / "tests" / "faulty_kernels.py"
 SMALL = ["matmul", "m=8", "k=16", "n=4"]
 
 
 def machmeter(*arguments, **env):
-    command = [*COMMAND, *map(str, arguments)]
+    command = [*MACHMETER, *map(str, arguments)]
     env = os.environ | {"TRITON_INTERPRET": "0"} | env
     return subprocess.run(command, capture_output=True, text=True, env=env)
 
@@ -131,7 +130,7 @@ def test_bad_input_is_one_line_and_status_2(arguments, cause, tmp_path, monkeypa
 def test_an_interrupt_keeps_finished_rows_and_leaves_no_process(ending, device):
     arguments = ["bench", *SMALL, "--device", device, "--load", FAULTY, "--impl", "mine,hangs"]
     with subprocess.Popen(
-        [*COMMAND, *arguments, "--format=json"],
+        [*MACHMETER, *arguments, "--format=json"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -1,7 +1,6 @@
 """`machmeter init` in another project, by a machmeter that is installed outside this checkout."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from asv_project import MACHMETER
+from asv_project import MACHMETER, offline_env
 from support import ROOT, copy_of_the_package
 
 WORKFLOWS = ("machmeter-gate.yml", "machmeter-history.yml")
@@ -18,11 +17,7 @@ WORKFLOWS = ("machmeter-gate.yml", "machmeter-history.yml")
 
 class Shell:
     def __init__(self, home):
-        self.env = os.environ | {
-            "HOME": str(home), "CUDA_VISIBLE_DEVICES": "", "PIP_NO_INDEX": "1",
-            "VIRTUALENV_NO_PERIODIC_UPDATE": "1", "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_AUTHOR_NAME": "test", "GIT_COMMITTER_NAME": "test", "EMAIL": "test@example.com",
-        }  # fmt: skip
+        self.env = offline_env(home)
 
     def run(self, folder, *command, status=0):
         done = subprocess.run(command, cwd=folder, env=self.env, capture_output=True, text=True)
