@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test timers sensitivity dashboard
+.PHONY: bench test timers sensitivity dashboard machine_code
 
 bench: .venv/.bench
 	$(BIN)/machmeter run $(value ARGS)
@@ -18,8 +18,8 @@ test: .venv/.test
 timers sensitivity: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)
 
-dashboard: .venv/.test
-	$(BIN)/python -m studies.$@
+dashboard machine_code: .venv/.test
+	$(BIN)/python -m studies.$@ $(value ARGS)
 
 INSTALL_INPUTS := pyproject.toml kernels/pyproject.toml scripts/make_venv.py
 

@@ -1,17 +1,16 @@
 """Tile sizes for products. Rules, not run-time tuning, which would put noise into the history."""
 
-import functools
 from typing import NamedTuple
 
 import torch
 import triton
 
+from machmeter_kernels._card import limits
+
 SMALLEST_SIDE = 16  # tl.dot accepts nothing smaller
 LEAST_BUSY_SHARE = 0.7
 ALIGNED_ELEMENTS = 16  # Triton widens a load only for multiples of this
 DEEPEST_UNALIGNED = 64  # narrow loads go through registers, and a deeper tile has too many
-HOPPER_SHARED_BYTES = 227 * 1024
-HOPPER_MULTIPROCESSORS = 132
 
 
 class Tiles(NamedTuple):
@@ -38,7 +37,7 @@ def choose_tiles(m: int, n: int, k: int, out: torch.Tensor, tf32: bool, batch: i
     """The largest tile that fits in shared memory and still gives most of the card work."""
     itemsize = out.element_size()
     ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
-    multiprocessors, shared_bytes = _limits(out.device)
+    multiprocessors, shared_bytes = limits(out.device)
     aligned = all(extent % ALIGNED_ELEMENTS == 0 for extent in (m, n, k))
     for step in (step for step in ladder if aligned or step.k <= DEEPEST_UNALIGNED):
         tiles = step._replace(m=_shrink(step.m, m), n=_shrink(step.n, n), k=_shrink(step.k, k))
@@ -51,11 +50,3 @@ def choose_tiles(m: int, n: int, k: int, out: torch.Tensor, tf32: bool, batch: i
 
 def _shrink(side: int, extent: int) -> int:
     return min(side, max(SMALLEST_SIDE, int(triton.next_power_of_2(extent))))
-
-
-@functools.cache
-def _limits(device: torch.device) -> tuple[int, int]:
-    if device.type != "cuda":  # Triton's interpreter
-        return HOPPER_MULTIPROCESSORS, HOPPER_SHARED_BYTES
-    card = torch.cuda.get_device_properties(device)
-    return card.multi_processor_count, card.shared_memory_per_block_optin  # type: ignore

@@ -1,0 +1,120 @@
+"""What Triton's compiler makes of our kernels for a named card. It needs no GPU and runs nothing."""
+
+import argparse
+import json
+import math
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import triton
+from tabulate import tabulate
+from triton.backends.compiler import GPUTarget
+
+from machmeter.cli.families import family_named
+from machmeter.core import Case
+from machmeter.operations import OPERATIONS
+from machmeter_kernels import _card
+from machmeter_kernels.contraction import contract
+from machmeter_kernels.copy2d import copy2d
+from machmeter_kernels.matmul import matmul
+
+CARDS = {
+    "h100": (90, _card.WITHOUT_A_CARD),
+    "a100": (80, _card.Limits(108, 163 * 1024)),
+    "l4": (89, _card.Limits(58, 99 * 1024)),
+}
+Row = dict[str, Any]
+
+
+def launches_of(call: Callable[[], object], card: str) -> list[Row]:
+    """Each kernel that `call` would launch on tensors of the meta device."""
+    capability, limits = CARDS[card]
+    launches = []
+    launch = triton.JITFunction.run
+
+    def compile_only(kernel: Any, *args: object, warmup: bool, **options: Any) -> None:
+        compiled = launch(kernel, *args, warmup=True, **options)
+        programs = math.prod(options["grid"])
+        launches.append({"kernel": compiled.name, "programs": programs, **_describe(compiled)})
+
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: card,  # the key of Triton's own caches
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+    )
+    with (
+        patch.object(triton.JITFunction, "run", compile_only),
+        patch.object(_card, "WITHOUT_A_CARD", limits),
+    ):
+        call()
+    return launches
+
+
+def _describe(compiled: Any) -> Row:
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", cubin.name]
+        text = subprocess.check_output(dump, text=True)
+    usage = dict(re.findall(r"(REG|STACK):(\d+)", text))
+    # Hopper's products should run in a chain, with a wait (gsb0) after the last one only.
+    products = re.findall(r"HGMMA.*", text)
+    return {
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]),
+        "shared": compiled.metadata.shared,
+        "load": _narrowest("LDG|LDGSTS", text),
+        "store": _narrowest("STG", text),
+        "multiplier": " ".join(sorted(set(re.findall(r"\b(HGMMA|[HD]MMA|[FD]FMA)\b", text)))),
+        "serialised": len(products) > 1 and all("gsb0" in product for product in products),
+    }
+
+
+def _narrowest(instructions: str, text: str) -> int:
+    """In bytes. A width is given in bits, and 32 goes unsaid."""
+    suffixes = re.findall(rf"\b(?:{instructions})(\.\S+) ", text)
+    widths = (re.search(r"\.[US]?(8|16|64|128)\b", suffix) for suffix in suffixes)
+    return min(int(width[1]) // 8 if width else 4 for width in widths)
+
+
+def call_for(case: Case) -> Callable[[], None]:
+    tensors = [
+        torch.empty_strided(layout.shape, layout.strides, dtype=case.torch_dtype, device="meta")
+        for layout in OPERATIONS[case.operation].layouts(case)
+    ]
+    tf32 = case.precision == "tf32"
+    if case.operation == "copy2d":
+        return lambda: copy2d(*tensors)
+    a, b, out = tensors
+    if case.operation == "matmul" and a.ndim == 2:
+        return lambda: matmul(a, b, out, tf32=tf32)
+    return lambda: contract(case.equation, a, b, out, tf32=tf32)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("classes", nargs="+", help="such as matmul.GpuHot or workloads.Tccg")
+    parser.add_argument("--only", default="", help="a regular expression for the cases' labels")
+    parser.add_argument("--card", choices=CARDS, default="h100")
+    parser.add_argument("--json", action="store_true")
+    asked = parser.parse_args()
+    rows = [
+        {"case": case.label, **launch}
+        for family in map(family_named, asked.classes)
+        for case in family.cases
+        if "machmeter" in family.listed and re.search(asked.only, case.label)
+        for launch in launches_of(call_for(case), asked.card)
+    ]
+    print(json.dumps(rows) if asked.json else tabulate(rows, headers="keys"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""What the interpreter cannot show: that the kernels compile for real cards, and into what."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytest.importorskip("triton")
+
+
+def compiled(suite, only, card="h100"):
+    command = ["-m", "studies.machine_code", suite, "--only", only, "--card", card, "--json"]
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    launches = json.loads(
+        subprocess.check_output([sys.executable, *command], cwd=ROOT, env=environment)
+    )
+    assert launches
+    return launches
+
+
+@pytest.mark.parametrize(
+    ("card", "kib", "multiplier"),
+    [("h100", 227, "HGMMA"), ("a100", 163, "HMMA"), ("l4", 99, "HMMA")],
+)
+def test_a_large_product_fits_each_card_and_uses_its_tensor_cores(card, kib, multiplier):
+    (launch,) = compiled("matmul.GpuHot", "4096x4096x4096", card)
+    assert launch["shared"] <= kib * 1024
+    assert (launch["multiplier"], launch["load"], launch["store"]) == (multiplier, 16, 16)
