@@ -30,3 +30,8 @@ def test_a_large_product_fits_each_card_and_uses_its_tensor_cores(card, kib, mul
     (launch,) = compiled("matmul.GpuHot", "4096x4096x4096", card)
     assert launch["shared"] <= kib * 1024
     assert (launch["multiplier"], launch["load"], launch["store"]) == (multiplier, 16, 16)
+
+
+def test_a_linear_layers_products_do_not_wait_for_each_other():
+    (launch,) = compiled("workloads.Llama3", "8b-qkv-2048")
+    assert (launch["multiplier"], launch["serialised"]) == ("HGMMA", False)

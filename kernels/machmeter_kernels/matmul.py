@@ -16,7 +16,8 @@ def matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tf32: bool = 
     if (a.ndim, b.ndim) != (2, 2) or a.shape[1] != len(b) or out.shape != (len(a), b.shape[1]):
         shapes = [tuple(tensor.shape) for tensor in (a, b, out)]
         raise ValueError("cannot multiply {} by {} into {}".format(*shapes))
-    if out.numel() == 0:
+    if out.numel() == 0 or len(b) == 0:
+        out.zero_()
         return
     (m, k), n = a.shape, b.shape[1]
     tiles = choose_tiles(m, n, k, out, tf32)
@@ -64,6 +65,8 @@ def _multiply_tile(
     a_tile = a + i * a_stride_m + depth[None, :] * a_stride_k
     b_tile = b + j * b_stride_n + depth[:, None] * b_stride_k
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
+    # Given a way round the loop, ptxas may make each tensor-core product wait for the one before.
+    tl.assume(k > 0)
     for start in range(0, k, TILE_K):
         a_inside, b_inside = i < m, j < n
         if RAGGED_K:
