@@ -1,4 +1,4 @@
-"""What Triton's compiler makes of our kernels for a named card. It needs no GPU and runs nothing."""
+"""What Triton compiles our kernels into for a named card. It needs no GPU and runs nothing."""
 
 import argparse
 import json
@@ -71,18 +71,18 @@ def _describe(compiled: Any) -> Row:
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
         "shared": compiled.metadata.shared,
-        "load": _narrowest("LDG|LDGSTS", text),
-        "store": _narrowest("STG", text),
+        "load": _widths("LDG|LDGSTS", text),
+        "store": _widths("STG", text),
         "multiplier": " ".join(sorted(set(re.findall(r"\b(HGMMA|[HD]MMA|[FD]FMA)\b", text)))),
         "serialised": len(products) > 1 and all("gsb0" in product for product in products),
     }
 
 
-def _narrowest(instructions: str, text: str) -> int:
+def _widths(instructions: str, text: str) -> list[int]:
     """In bytes. A width is given in bits, and 32 goes unsaid."""
     suffixes = re.findall(rf"\b(?:{instructions})(\.\S+) ", text)
     widths = (re.search(r"\.[US]?(8|16|64|128)\b", suffix) for suffix in suffixes)
-    return min(int(width[1]) // 8 if width else 4 for width in widths)
+    return sorted({int(width[1]) // 8 if width else 4 for width in widths})
 
 
 def call_for(case: Case) -> Callable[[], None]:

@@ -29,9 +29,14 @@ def compiled(suite, only, card="h100"):
 def test_a_large_product_fits_each_card_and_uses_its_tensor_cores(card, kib, multiplier):
     (launch,) = compiled("matmul.GpuHot", "4096x4096x4096", card)
     assert launch["shared"] <= kib * 1024
-    assert (launch["multiplier"], launch["load"], launch["store"]) == (multiplier, 16, 16)
+    assert (launch["multiplier"], launch["load"], launch["store"]) == (multiplier, [16], [16])
 
 
 def test_a_linear_layers_products_do_not_wait_for_each_other():
     (launch,) = compiled("workloads.Llama3", "8b-qkv-2048")
     assert (launch["multiplier"], launch["serialised"]) == ("HGMMA", False)
+
+
+def test_a_ragged_copy_is_wide_but_for_its_edge():
+    for launch in compiled("copy2d.GpuCold", "4097-float16-(row|pitched)"):
+        assert launch["load"] == launch["store"] == [2, 16]

@@ -1,0 +1,76 @@
+"""The tiled copy behind copy2d and behind matmul's packing."""
+
+import torch
+import triton
+import triton.language as tl
+
+from machmeter_kernels._alignment import (
+    inside,
+    multiples,
+    offsets,
+    rows_end_aligned,
+    rows_start_aligned,
+)
+
+TRANSPOSING_SIDE = 64
+STREAMING_TILE_ELEMENTS = 1024
+
+
+def copy_rows(src: torch.Tensor, out: torch.Tensor) -> None:
+    """`out` is fastest along a row. Where its rows are longer than `src`'s, they end in zeros."""
+    rows, columns = out.shape
+    transposing = src.stride(0) < src.stride(1) and rows > 1
+    lines = (src.T if transposing else src, out)
+    aligned = all(map(rows_start_aligned, lines))
+    if transposing:
+        # Square, so that both the reads and the writes cover whole cache lines.
+        tile_rows, tile_columns, warps = TRANSPOSING_SIDE, TRANSPOSING_SIDE, 8
+    else:
+        # Unaligned rows move one element an access, so they need more threads.
+        elements = STREAMING_TILE_ELEMENTS // (1 if aligned else 2)
+        tile_columns = min(elements, triton.next_power_of_2(columns))
+        tile_rows, warps = elements // tile_columns, 4
+    _copy_tile[(triton.cdiv(rows, tile_rows) * triton.cdiv(columns, tile_columns),)](
+        src, out, rows, src.shape[1], columns, *src.stride(), *out.stride(),
+        multiples(src), multiples(out), tile_rows, tile_columns,
+        MASK_EDGES_ONLY=aligned and not all(map(rows_end_aligned, lines)),
+        PADDED=src.shape != out.shape,
+        num_warps=warps,
+    )  # fmt: skip
+
+
+@triton.jit
+def _copy_tile(
+    src: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    src_columns: tl.tensor,
+    out_columns: tl.tensor,
+    src_row_stride: tl.tensor,
+    src_column_stride: tl.tensor,
+    out_row_stride: tl.tensor,
+    out_column_stride: tl.tensor,
+    SRC_MULTIPLES: tl.constexpr,
+    OUT_MULTIPLES: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
+    MASK_EDGES_ONLY: tl.constexpr,
+    PADDED: tl.constexpr,
+) -> None:
+    tiles_across = (out_columns - 1) // TILE_COLUMNS + 1  # tl.cdiv overflows just under 2³¹
+    top = (tl.program_id(0) // tiles_across).to(tl.int64) * TILE_ROWS
+    left = (tl.program_id(0) % tiles_across).to(tl.int64) * TILE_COLUMNS
+    i = (top + tl.arange(0, TILE_ROWS))[:, None]
+    j = (left + tl.arange(0, TILE_COLUMNS))[None, :]
+    src += offsets(i, j, src_row_stride, src_column_stride, SRC_MULTIPLES)
+    out += offsets(i, j, out_row_stride, out_column_stride, OUT_MULTIPLES)
+    # The mask for a ragged edge makes every access narrow.
+    if MASK_EDGES_ONLY and (top + TILE_ROWS <= rows) & (left + TILE_COLUMNS <= src_columns):
+        tl.store(out, tl.load(src))
+    else:
+        in_out = inside(i, j, rows, out_columns, OUT_MULTIPLES)
+        if PADDED:
+            values = tl.load(src, mask=inside(i, j, rows, src_columns, SRC_MULTIPLES), other=0.0)
+        else:
+            values = tl.load(src, mask=in_out)
+        tl.store(out, values, mask=in_out)
