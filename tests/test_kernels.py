@@ -9,6 +9,7 @@ from support import validate
 
 pytest.importorskip("triton")
 
+from machmeter_kernels import _packing
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
@@ -32,6 +33,13 @@ def precision(request, triton_device):
     ],
 )
 def test_matmul(m, k, n, layout, precision, triton_device):
+    validate(matmul_case(m, k, n, precision, layout), "machmeter", triton_device)
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize(("m", "k", "n"), [(131, 37, 129), (136, 64, 130), (7, 40, 136)])
+def test_matmul_with_packed_operands(m, k, n, layout, precision, triton_device, monkeypatch):
+    monkeypatch.setattr(_packing, "LEAST_PRODUCTS", 0)
     validate(matmul_case(m, k, n, precision, layout), "machmeter", triton_device)
 
 

@@ -40,3 +40,9 @@ def test_a_linear_layers_products_do_not_wait_for_each_other():
 def test_a_ragged_copy_is_wide_but_for_its_edge():
     for launch in compiled("copy2d.GpuCold", "4097-float16-(row|pitched)"):
         assert launch["load"] == launch["store"] == [2, 16]
+
+
+def test_matmul_loads_unaligned_and_tf32_operands_whole():
+    launches = compiled("matmul.GpuHot", "1023x1023x1023|3072-tf32-NN")
+    products = [launch for launch in launches if launch["multiplier"]]
+    assert [launch["load"] for launch in products] == [[16], [16]]

@@ -31,14 +31,16 @@ def has_wide_rows(matrix: torch.Tensor) -> bool:
 
 
 @triton.jit
-def offsets(
+def elements(
+    matrix: tl.tensor,
     i: tl.tensor,
     j: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
     MULTIPLES: tl.constexpr,
 ) -> tl.tensor:
-    return i * multiple(row_stride, MULTIPLES[2]) + j * multiple(column_stride, MULTIPLES[3])
+    matrix += i * multiple(row_stride, MULTIPLES[2])
+    return matrix + j * multiple(column_stride, MULTIPLES[3])
 
 
 @triton.jit

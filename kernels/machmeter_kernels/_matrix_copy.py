@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 
 from machmeter_kernels._alignment import (
+    elements,
     inside,
     multiples,
-    offsets,
     rows_end_aligned,
     rows_start_aligned,
 )
@@ -27,11 +27,12 @@ def copy_rows(src: torch.Tensor, out: torch.Tensor) -> None:
         tile_rows, tile_columns, warps = TRANSPOSING_SIDE, TRANSPOSING_SIDE, 8
     else:
         # Unaligned rows move one element an access, so they need more threads.
-        elements = STREAMING_TILE_ELEMENTS // (1 if aligned else 2)
-        tile_columns = min(elements, triton.next_power_of_2(columns))
-        tile_rows, warps = elements // tile_columns, 4
-    _copy_tile[(triton.cdiv(rows, tile_rows) * triton.cdiv(columns, tile_columns),)](
-        src, out, rows, src.shape[1], columns, *src.stride(), *out.stride(),
+        area = STREAMING_TILE_ELEMENTS // (1 if aligned else 2)
+        tile_columns = min(area, triton.next_power_of_2(columns))
+        tile_rows, warps = area // tile_columns, 4
+    tiles_across = triton.cdiv(columns, tile_columns)  # tl.cdiv would overflow just under 2³¹
+    _copy_tile[(triton.cdiv(rows, tile_rows) * tiles_across,)](
+        src, out, rows, src.shape[1], columns, tiles_across, *src.stride(), *out.stride(),
         multiples(src), multiples(out), tile_rows, tile_columns,
         MASK_EDGES_ONLY=aligned and not all(map(rows_end_aligned, lines)),
         PADDED=src.shape != out.shape,
@@ -39,13 +40,14 @@ def copy_rows(src: torch.Tensor, out: torch.Tensor) -> None:
     )  # fmt: skip
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles_across"])
 def _copy_tile(
     src: tl.tensor,
     out: tl.tensor,
     rows: tl.tensor,
     src_columns: tl.tensor,
     out_columns: tl.tensor,
+    tiles_across: tl.tensor,
     src_row_stride: tl.tensor,
     src_column_stride: tl.tensor,
     out_row_stride: tl.tensor,
@@ -57,20 +59,21 @@ def _copy_tile(
     MASK_EDGES_ONLY: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    tiles_across = (out_columns - 1) // TILE_COLUMNS + 1  # tl.cdiv overflows just under 2³¹
     top = (tl.program_id(0) // tiles_across).to(tl.int64) * TILE_ROWS
     left = (tl.program_id(0) % tiles_across).to(tl.int64) * TILE_COLUMNS
     i = (top + tl.arange(0, TILE_ROWS))[:, None]
     j = (left + tl.arange(0, TILE_COLUMNS))[None, :]
-    src += offsets(i, j, src_row_stride, src_column_stride, SRC_MULTIPLES)
-    out += offsets(i, j, out_row_stride, out_column_stride, OUT_MULTIPLES)
+    src = elements(src, i, j, src_row_stride, src_column_stride, SRC_MULTIPLES)
     # The mask for a ragged edge makes every access narrow.
     if MASK_EDGES_ONLY and (top + TILE_ROWS <= rows) & (left + TILE_COLUMNS <= src_columns):
-        tl.store(out, tl.load(src))
+        values = tl.load(src)
+        tl.store(elements(out, i, j, out_row_stride, out_column_stride, OUT_MULTIPLES), values)
     else:
         in_out = inside(i, j, rows, out_columns, OUT_MULTIPLES)
         if PADDED:
             values = tl.load(src, mask=inside(i, j, rows, src_columns, SRC_MULTIPLES), other=0.0)
         else:
             values = tl.load(src, mask=in_out)
-        tl.store(out, values, mask=in_out)
+        # Formed before the load, these addresses would hold registers all through it.
+        targets = elements(out, i, j, out_row_stride, out_column_stride, OUT_MULTIPLES)
+        tl.store(targets, values, mask=in_out)

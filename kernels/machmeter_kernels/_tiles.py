@@ -9,8 +9,7 @@ from machmeter_kernels._card import limits
 
 SMALLEST_SIDE = 16  # tl.dot accepts nothing smaller
 LEAST_BUSY_SHARE = 0.7
-ALIGNED_ELEMENTS = 16  # Triton widens a load only for multiples of this
-DEEPEST_UNALIGNED = 64  # narrow loads go through registers, and a deeper tile has too many
+DEEPEST_NARROW = 64  # narrow loads go through registers, and a deeper tile has too many
 
 
 class Tiles(NamedTuple):
@@ -33,13 +32,22 @@ FLOAT32_TILES = (Tiles(64, 128, 32, 4, 3), Tiles(32, 64, 32, 4, 3), Tiles(32, 32
 FLOAT64_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
 
 
-def choose_tiles(m: int, n: int, k: int, out: torch.Tensor, tf32: bool, batch: int = 1) -> Tiles:
+def choose_tiles(
+    m: int,
+    n: int,
+    k: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    *,
+    tf32: bool,
+    wide_loads: bool,
+    batch: int = 1,
+) -> Tiles:
     """The largest tile that fits in shared memory and still gives most of the card work."""
-    itemsize = out.element_size()
+    itemsize = dtype.itemsize
     ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
-    multiprocessors, shared_bytes = limits(out.device)
-    aligned = all(extent % ALIGNED_ELEMENTS == 0 for extent in (m, n, k))
-    for step in (step for step in ladder if aligned or step.k <= DEEPEST_UNALIGNED):
+    multiprocessors, shared_bytes = limits(device)
+    for step in (step for step in ladder if wide_loads or step.k <= DEEPEST_NARROW):
         tiles = step._replace(m=_shrink(step.m, m), n=_shrink(step.n, n), k=_shrink(step.k, k))
         count = batch * triton.cdiv(m, tiles.m) * triton.cdiv(n, tiles.n)
         staged_bytes = (tiles.m + tiles.n) * tiles.k * itemsize * tiles.stages

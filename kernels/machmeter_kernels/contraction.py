@@ -25,7 +25,11 @@ def contract(
     if out.numel() == 0 or k.size == 0:
         out.zero_()
         return
-    tiles = choose_tiles(m.size, n.size, k.size, out, tf32, batch.size)
+    sizes = m.size, n.size, k.size
+    aligned = all(size % 16 == 0 for size in sizes)
+    tiles = choose_tiles(
+        *sizes, out.dtype, out.device, tf32=tf32, wide_loads=aligned, batch=batch.size
+    )
     wide = max(map(_reach, (a, b, out))) > LARGEST_INT32_INDEX
     _contract_tile[(batch.size * triton.cdiv(m.size, tiles.m) * triton.cdiv(n.size, tiles.n),)](
         a, b, out, m.size, n.size, k.size,
