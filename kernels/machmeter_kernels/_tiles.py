@@ -10,6 +10,10 @@ from machmeter_kernels._card import limits
 SMALLEST_SIDE = 16  # tl.dot accepts nothing smaller
 LEAST_BUSY_SHARE = 0.7
 DEEPEST_NARROW = 64  # narrow loads go through registers, and a deeper tile has too many
+# A shallow product's time goes on storing its output. Two tiles of this size fit on a
+# multiprocessor, so one can store while the other loads.
+SHALLOW = 128
+LARGEST_SHALLOW_TILE = 128 * 128
 
 
 class Tiles(NamedTuple):
@@ -18,6 +22,12 @@ class Tiles(NamedTuple):
     k: int
     warps: int
     stages: int
+
+    def covering(self, m: int, n: int) -> int:
+        return int(triton.cdiv(m, self.m) * triton.cdiv(n, self.n))
+
+    def staged_bytes(self, dtype: torch.dtype) -> int:
+        return (self.m + self.n) * self.k * dtype.itemsize * self.stages
 
 
 # Largest first: a larger tile reuses more of what it loads, but there are fewer to share out.
@@ -47,11 +57,15 @@ def choose_tiles(
     itemsize = dtype.itemsize
     ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
     multiprocessors, shared_bytes = limits(device)
-    for step in (step for step in ladder if wide_loads or step.k <= DEEPEST_NARROW):
+    for step in ladder:
         tiles = step._replace(m=_shrink(step.m, m), n=_shrink(step.n, n), k=_shrink(step.k, k))
-        count = batch * triton.cdiv(m, tiles.m) * triton.cdiv(n, tiles.n)
-        staged_bytes = (tiles.m + tiles.n) * tiles.k * itemsize * tiles.stages
-        if staged_bytes <= shared_bytes and count >= LEAST_BUSY_SHARE * multiprocessors:
+        tiles = tiles._replace(stages=min(tiles.stages, triton.cdiv(k, tiles.k) + 1))
+        if (
+            (wide_loads or step.k <= DEEPEST_NARROW)
+            and (k > SHALLOW or tiles.m * tiles.n <= LARGEST_SHALLOW_TILE)
+            and tiles.staged_bytes(dtype) <= shared_bytes
+            and batch * tiles.covering(m, n) >= LEAST_BUSY_SHARE * multiprocessors
+        ):
             break
     return tiles
 
