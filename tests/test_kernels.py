@@ -30,6 +30,7 @@ def precision(request, triton_device):
         (67, 131, 45, "NN"),
         (1, 70, 300, "TT"),
         (600, 3, 70, "TN"),
+        (3, 4201, 70, "NT"),  # deep enough to be summed in parts
     ],
 )
 def test_matmul(m, k, n, layout, precision, triton_device):

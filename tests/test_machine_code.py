@@ -46,3 +46,9 @@ def test_matmul_loads_unaligned_and_tf32_operands_whole():
     launches = compiled("matmul.GpuHot", "1023x1023x1023|3072-tf32-NN")
     products = [launch for launch in launches if launch["multiplier"]]
     assert [launch["load"] for launch in products] == [[16], [16]]
+
+
+def test_decoding_gives_every_multiprocessor_work():
+    product, total = compiled("workloads.Llama3", "8b-down-1x")
+    assert product["programs"] >= 132
+    assert total["kernel"] == "_add_block"

@@ -7,6 +7,7 @@ import triton.language as tl
 from machmeter_kernels._alignment import elements, has_wide_rows, inside, multiples
 from machmeter_kernels._checks import check_operands
 from machmeter_kernels._packing import pack_operands
+from machmeter_kernels._parts import add_parts, part_depth, sum_dtype
 from machmeter_kernels._tiles import choose_tiles
 
 BAND_TILES = 8
@@ -25,15 +26,21 @@ def matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tf32: bool = 
     a, b = pack_operands(a, b, tf32)
     wide = all(has_wide_rows(matrix) or has_wide_rows(matrix.T) for matrix in (a, b))
     tiles = choose_tiles(m, n, k, out.dtype, out.device, tf32=tf32, wide_loads=wide)
-    _multiply_tile[(triton.cdiv(m, tiles.m) * triton.cdiv(n, tiles.n),)](
-        a, b, out, m, n, k, *a.shape, *b.shape, *a.stride(), *b.stride(), *out.stride(),
-        multiples(a), multiples(b), multiples(out), tiles.m, tiles.n, tiles.k, BAND_TILES,
+    depth = part_depth(m, n, k, tiles, out.dtype, out.device)
+    count = triton.cdiv(k, depth)
+    sums = out[None] if count == 1 else out.new_empty(count, m, n, dtype=sum_dtype(out.dtype))
+    _multiply_tile[(tiles.covering(m, n), count)](
+        a, b, sums, m, n, k, depth, *a.shape, *b.shape, *a.stride(), *b.stride(), *sums.stride(),
+        multiples(a), multiples(b), multiples(sums[0]), tiles.m, tiles.n, tiles.k, BAND_TILES,
+        IN_PARTS=count > 1,
         RAGGED_K=k % tiles.k != 0,
         PRECISION="tf32" if tf32 else "ieee",
         SUM_TYPE=tl.float64 if out.dtype == torch.float64 else tl.float32,
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )  # fmt: skip
+    if count > 1:
+        add_parts(sums, out)
 
 
 @triton.jit
@@ -44,6 +51,7 @@ def _multiply_tile(
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
+    part_terms: tl.tensor,
     a_m: tl.tensor,  # these four count the padding too
     a_k: tl.tensor,
     b_k: tl.tensor,
@@ -52,6 +60,7 @@ def _multiply_tile(
     a_stride_k: tl.tensor,
     b_stride_k: tl.tensor,
     b_stride_n: tl.tensor,
+    out_stride_part: tl.tensor,
     out_stride_m: tl.tensor,
     out_stride_n: tl.tensor,
     A_MULTIPLES: tl.constexpr,
@@ -61,6 +70,7 @@ def _multiply_tile(
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
     BAND: tl.constexpr,
+    IN_PARTS: tl.constexpr,
     RAGGED_K: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM_TYPE: tl.constexpr,
@@ -75,6 +85,13 @@ def _multiply_tile(
 
     a = elements(a, i, depth.to(tl.int64)[None, :], a_stride_m, a_stride_k, A_MULTIPLES)
     b = elements(b, depth.to(tl.int64)[:, None], j, b_stride_k, b_stride_n, B_MULTIPLES)
+    if IN_PARTS:
+        part = tl.program_id(1)
+        first = part.to(k.dtype) * part_terms
+        a += first.to(tl.int64) * a_stride_k
+        b += first.to(tl.int64) * b_stride_k
+        out += part * out_stride_part
+        k, a_k, b_k = tl.minimum(k - first, part_terms), a_k - first, b_k - first
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
     # Given a way round the loop, ptxas may make each tensor-core product wait for the one before.
     tl.assume(k > 0)

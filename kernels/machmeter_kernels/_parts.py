@@ -1,0 +1,65 @@
+"""Splits a deep sum into parts, where the output alone has too few tiles to fill the card.
+
+The parts are kept at full precision and added in a fixed order, so results repeat bit for bit.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from machmeter_kernels._card import limits
+from machmeter_kernels._tiles import Tiles
+
+FULL_ENOUGH_SHARE = 0.8  # beyond it, the pass that adds the parts costs more than they save
+MOST_RESIDENT_TILES = 2
+LEAST_STEPS = 16  # fewer would not repay filling the pipeline
+INPUT_BYTES_FOR_EACH_PARTIAL_BYTE = 8
+BLOCK = 256
+
+
+def sum_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def part_depth(
+    m: int, n: int, k: int, tiles: Tiles, dtype: torch.dtype, device: torch.device, batch: int = 1
+) -> int:
+    """The terms in each part, in whole tiles. It is k or more where one part is best."""
+    multiprocessors, shared_bytes = limits(device)
+    resident = min(MOST_RESIDENT_TILES, shared_bytes // tiles.staged_bytes(dtype))
+    steps = triton.cdiv(k, tiles.k)
+    count = batch * tiles.covering(m, n)
+    part_bytes = m * n * sum_dtype(dtype).itemsize
+    parts = min(
+        resident * multiprocessors // count if count < FULL_ENOUGH_SHARE * multiprocessors else 1,
+        steps // LEAST_STEPS,
+        (m + n) * k * dtype.itemsize // (INPUT_BYTES_FOR_EACH_PARTIAL_BYTE * part_bytes),
+    )
+    return int(triton.cdiv(steps, max(parts, 1)) * tiles.k)
+
+
+def add_parts(parts: torch.Tensor, out: torch.Tensor) -> None:
+    """Set the matrix `out` to the sum of the contiguous `parts` over their first axis."""
+    _add_block[(triton.cdiv(out.numel(), BLOCK),)](
+        parts, out, len(parts), out.numel(), out.shape[1], *out.stride(), BLOCK
+    )
+
+
+@triton.jit
+def _add_block(
+    parts: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    columns: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), parts.dtype.element_ty)
+    for part in range(count):
+        total += tl.load(parts + part * size + index, mask=index < size, other=0.0)
+    i, j = (index // columns).to(tl.int64), (index % columns).to(tl.int64)
+    out += i * row_stride + j * column_stride
+    tl.store(out, total.to(out.dtype.element_ty), mask=index < size)
