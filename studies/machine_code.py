@@ -19,10 +19,12 @@ from triton.backends.compiler import GPUTarget
 from machmeter.cli.families import family_named
 from machmeter.core import Case
 from machmeter.operations import OPERATIONS
+from machmeter.operations.transpose import axes_of
 from machmeter_kernels import _card
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
+from machmeter_kernels.transpose import transpose
 
 CARDS = {
     "h100": (90, _card.WITHOUT_A_CARD),
@@ -43,6 +45,9 @@ def launches_of(call: Callable[[], object], card: str) -> list[Row]:
         programs = math.prod(options["grid"])
         launches.append({"kernel": compiled.name, "programs": programs, **_describe(compiled)})
 
+    def note_cublas(*operands: torch.Tensor, out: torch.Tensor) -> None:
+        launches.append({"kernel": "cuBLAS"})
+
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_device=lambda: card,  # the key of Triton's own caches
@@ -52,6 +57,7 @@ def launches_of(call: Callable[[], object], card: str) -> list[Row]:
     )
     with (
         patch.object(triton.JITFunction, "run", compile_only),
+        patch.object(torch, "bmm", note_cublas),
         patch.object(_card, "WITHOUT_A_CARD", limits),
     ):
         call()
@@ -93,6 +99,8 @@ def call_for(case: Case) -> Callable[[], None]:
     tf32 = case.precision == "tf32"
     if case.operation == "copy2d":
         return lambda: copy2d(*tensors)
+    if case.operation == "transpose":
+        return lambda: transpose(tensors[0], axes_of(case), tensors[1])
     a, b, out = tensors
     if case.operation == "matmul" and a.ndim == 2:
         return lambda: matmul(a, b, out, tf32=tf32)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from machmeter.card import card_is_present
+from machmeter.core import PRECISIONS
 
 HAS_GPU = card_is_present()
 if not HAS_GPU:
@@ -36,3 +37,10 @@ def triton_device(device):
     if device == "cpu" and HAS_GPU:
         pytest.skip("Triton's interpreter is used only where there is no GPU")
     return device
+
+
+@pytest.fixture(params=PRECISIONS)
+def kernel_precision(request, triton_device):
+    if request.param == "bfloat16" and triton_device == "cpu":
+        pytest.skip("Triton's interpreter has no bfloat16 arithmetic")
+    return request.param

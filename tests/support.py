@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from machmeter.core import Implementation
 from machmeter.errors import Unavailable
@@ -39,6 +40,12 @@ def validate(case, subject, device):
 def measured(case, subject, device, **options):
     with trial_of(case, subject, device, **options) as trial:
         return trial.measure()
+
+
+def integers(*shape, device):
+    """Small enough that sums of their products are exact."""
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randint(-3, 4, shape, generator=generator).float().to(device)
 
 
 def survivors(processes):

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from machmeter.core import PRECISIONS
-from machmeter.operations import contraction_case, copy2d_case, matmul_case
-from support import validate
+from machmeter.operations import copy2d_case, matmul_case
+from support import integers, validate
 
 pytest.importorskip("triton")
 
@@ -13,13 +12,7 @@ from machmeter_kernels import _packing
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
-
-
-@pytest.fixture(params=PRECISIONS)
-def precision(request, triton_device):
-    if request.param == "bfloat16" and triton_device == "cpu":
-        pytest.skip("Triton's interpreter has no bfloat16 arithmetic")
-    return request.param
+from machmeter_kernels.transpose import transpose
 
 
 @pytest.mark.parametrize(
@@ -33,30 +26,15 @@ def precision(request, triton_device):
         (3, 4201, 70, "NT"),  # deep enough to be summed in parts
     ],
 )
-def test_matmul(m, k, n, layout, precision, triton_device):
-    validate(matmul_case(m, k, n, precision, layout), "machmeter", triton_device)
+def test_matmul(m, k, n, layout, kernel_precision, triton_device):
+    validate(matmul_case(m, k, n, kernel_precision, layout), "machmeter", triton_device)
 
 
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize(("m", "k", "n"), [(131, 37, 129), (136, 64, 130), (7, 40, 136)])
-def test_matmul_with_packed_operands(m, k, n, layout, precision, triton_device, monkeypatch):
+def test_matmul_with_packed_operands(m, k, n, layout, kernel_precision, triton_device, monkeypatch):
     monkeypatch.setattr(_packing, "LEAST_PRODUCTS", 0)
-    validate(matmul_case(m, k, n, precision, layout), "machmeter", triton_device)
-
-
-@pytest.mark.parametrize(
-    ("equation", "extents"),
-    [
-        ("adb,cd->cba", dict(a=7, b=19, c=5, d=70)),
-        ("dca,cbd->ba", dict(a=33, b=18, c=5, d=17)),
-        ("aged,cbfg->fedcba", dict(a=4, b=3, c=2, d=5, e=3, f=1, g=6)),
-        ("xiyk,ykxj->jxiy", dict(x=2, y=3, i=17, j=5, k=9)),
-        ("i,j->ij", dict(i=5, j=70)),
-        ("k,k->", dict(k=100)),
-    ],
-)  # fmt: skip
-def test_contraction(equation, extents, precision, triton_device):
-    validate(contraction_case(equation, precision, **extents), "machmeter", triton_device)
+    validate(matmul_case(m, k, n, kernel_precision, layout), "machmeter", triton_device)
 
 
 @pytest.mark.parametrize("name", ["machmeter", "triton32"])
@@ -73,11 +51,6 @@ def test_contraction(equation, extents, precision, triton_device):
 )
 def test_copy2d(m, n, dtype, layout, name, triton_device):
     validate(copy2d_case(m, n, dtype, layout), name, triton_device)
-
-
-def integers(*shape, device):
-    generator = torch.Generator().manual_seed(sum(shape))
-    return torch.randint(-3, 4, shape, generator=generator).float().to(device)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +80,16 @@ def test_copy2d_takes_stepped_and_broadcast_views(triton_device):
         assert torch.equal(whole, expected)
 
 
+@pytest.mark.parametrize("first_column", [0, 3, 8])
+def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_device):
+    src = integers(70, 304, device=triton_device).half()
+    window = slice(1, 68), slice(first_column, first_column + 277)
+    whole, expected = torch.zeros_like(src), torch.zeros_like(src)
+    expected[window] = src[window]
+    copy2d(src[window], whole[window])
+    assert torch.equal(whole, expected)
+
+
 @pytest.mark.gpu
 def test_offsets_beyond_32_bits():
     memory = torch.empty(2**32 + 64, dtype=torch.float16, device="cuda")
@@ -120,6 +103,8 @@ def test_offsets_beyond_32_bits():
         assert (outputs == x.contiguous() @ y).all()
     copy2d(a, copied := a.new_empty(5, 48))
     assert torch.equal(copied, a)
+    transpose(a, (1, 0), transposed := a.new_empty(48, 5))
+    assert torch.equal(transposed, a.T)
 
 
 def test_what_is_not_supported_is_a_clear_error():

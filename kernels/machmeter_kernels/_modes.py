@@ -1,81 +1,67 @@
-"""Reads a contraction as a batched matrix product whose four indices are each a group of modes."""
+"""Groups of tensor indices, each run over by one flat index, and the offsets that it gives."""
 
 import math
-import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import torch
+import triton
+import triton.language as tl
 
-A, B, OUT = range(3)
-
-
-class Group(NamedTuple):
-    """Modes that one flat index runs over, fastest first, with their strides in each tensor."""
-
-    extents: tuple[int, ...]
-    strides: tuple[tuple[int, ...], ...]  # by A, B, OUT; 0 where the tensor lacks the mode
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.extents)
+LARGEST_INT32_INDEX = 2**31 - 2**13  # leaves room for the last tile's overshoot
 
 
-class Groups(NamedTuple):
-    batch: Group
-    m: Group
-    n: Group
-    k: Group
+class Mode(NamedTuple):
+    extent: int
+    strides: tuple[int, ...]
+    """One for each tensor of the operation; 0 where it lacks the mode."""
 
 
-def group_modes(equation: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Groups:
-    tensors = (a, b, out)
-    terms = _parse(equation)
-    extents: dict[str, int] = {}
-    for term, tensor in zip(terms, tensors, strict=True):
-        if len(term) != tensor.ndim:
-            raise ValueError(f"{term!r} does not fit a tensor of shape {tuple(tensor.shape)}")
-        for index, extent in zip(term, tensor.shape, strict=True):
-            if extents.setdefault(index, extent) != extent:
-                raise ValueError(f"index {index!r} has extents {extents[index]} and {extent}")
-    strides = [dict(zip(terms[t], tensors[t].stride(), strict=True)) for t in (A, B, OUT)]
-
-    def group(*owners: int) -> Group:
-        indices = [
-            index
-            for index, extent in extents.items()
-            if extent != 1 and owners == tuple(t for t in (A, B, OUT) if index in terms[t])
-        ]
-
-        def need_for_order(t: int) -> tuple[bool, int]:
-            # A tensor is read or written in whole lines only if its unit-stride mode leads.
-            return any(strides[t][index] == 1 for index in indices), tensors[t].numel()
-
-        indices.sort(key=strides[max(owners, key=need_for_order)].__getitem__)
-        return _fuse([(extents[i], tuple(s.get(i, 0) for s in strides)) for i in indices])
-
-    return Groups(batch=group(A, B, OUT), m=group(A, OUT), n=group(B, OUT), k=group(A, B))
+Group = tuple[Mode, ...]
+"""Fastest first."""
+Walk = tuple[int, ...]
+"""A group as one tensor sees it: extent, stride, extent, stride and so on."""
 
 
-def _parse(equation: str) -> tuple[str, ...]:
-    match = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", equation.replace(" ", ""))
-    if match is None:
-        raise ValueError(f"{equation!r} is not of the form 'ik,kj->ij'")
-    terms = match.groups()
-    for index in "".join(terms):
-        counts = [term.count(index) for term in terms]
-        if max(counts) > 1 or sum(counts) < 2:
-            raise ValueError(f"index {index!r} of {equation!r} must be once in two or three terms")
-    return terms
+def size(group: Group) -> int:
+    return math.prod(mode.extent for mode in group)
 
 
-def _fuse(modes: list[tuple[int, tuple[int, ...]]]) -> Group:
+def by_stride(modes: Iterable[Mode], tensor: int) -> Group:
+    """A broadcast mode goes last, since stepping along it reaches nothing new."""
+    return tuple(sorted(modes, key=lambda mode: mode.strides[tensor] or math.inf))
+
+
+def fused(group: Group) -> Group:
     """Join neighbours that are neighbours in every tensor: each mode costs a division."""
-    fused = modes[:1] or [(1, (0, 0, 0))]
-    for extent, steps in modes[1:]:
-        last_extent, last_steps = fused[-1]
-        if steps == tuple(last_extent * step for step in last_steps):
-            fused[-1] = (last_extent * extent, last_steps)
+    joined = list(group[:1])
+    for mode in group[1:]:
+        last = joined[-1]
+        if mode.strides == tuple(last.extent * stride for stride in last.strides):
+            joined[-1] = Mode(last.extent * mode.extent, last.strides)
         else:
-            fused.append((extent, steps))
-    extents, steps_by_mode = zip(*fused, strict=True)
-    return Group(extents, tuple(zip(*steps_by_mode, strict=True)))
+            joined.append(mode)
+    return tuple(joined)
+
+
+def walk(group: Group, tensor: int) -> Walk:
+    own = fused(tuple(Mode(mode.extent, (mode.strides[tensor],)) for mode in group))
+    return tuple(value for extent, (stride,) in own for value in (extent, stride)) or (1, 0)
+
+
+def reach(group: Group, tensor: int) -> int:
+    """The largest flat index or offset that a kernel forms, where these are all its modes."""
+    return max(size(group), sum((mode.extent - 1) * mode.strides[tensor] for mode in group))
+
+
+def index_type(largest: int) -> tl.dtype:
+    return tl.int64 if largest > LARGEST_INT32_INDEX else tl.int32
+
+
+@triton.jit
+def offset(index: tl.tensor, WALK: tl.constexpr) -> tl.tensor:
+    """The walk is compiled in, so divisions become multiplications and wide accesses are seen."""
+    total = tl.zeros_like(index)
+    for at in tl.static_range(0, len(WALK) - 2, 2):
+        total += index % WALK[at] * WALK[at + 1]
+        index = index // WALK[at]
+    return total + index * WALK[len(WALK) - 1]

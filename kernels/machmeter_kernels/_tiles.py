@@ -70,5 +70,15 @@ def choose_tiles(
     return tiles
 
 
+def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device) -> Tiles:
+    """A tile of at least that many rows, which leaves room for a second on its multiprocessor."""
+    if tiles.m >= least:
+        return tiles
+    tiles = tiles._replace(m=least, n=min(tiles.n, LARGEST_SHALLOW_TILE // least), warps=8)
+    while 2 * tiles.staged_bytes(dtype) > limits(device).shared_bytes and tiles.k > SMALLEST_SIDE:
+        tiles = tiles._replace(k=tiles.k // 2)
+    return tiles
+
+
 def _shrink(side: int, extent: int) -> int:
     return min(side, max(SMALLEST_SIDE, int(triton.next_power_of_2(extent))))

@@ -1,0 +1,116 @@
+"""A direct contraction: a tiled product that finds its elements by stride."""
+
+import torch
+import triton
+import triton.language as tl
+
+from machmeter_kernels._direct_order import NO_WEAVE, Weave, order_modes
+from machmeter_kernels._equation import OUT, TENSORS, A, B, Groups, modes_of, with_inputs_swapped
+from machmeter_kernels._modes import by_stride, index_type, offset, reach, size, walk
+from machmeter_kernels._parts import add_parts, part_depth, sum_dtype
+from machmeter_kernels._staging import Contraction, staged
+from machmeter_kernels._tiles import choose_tiles, with_rows
+
+
+def plan_direct(
+    groups: Groups, dtype: torch.dtype, device: torch.device, tf32: bool
+) -> Contraction:
+    if size(groups["n"]) > size(groups["m"]):  # Hopper's tensor cores need 64 rows, but 8 columns
+        swapped = plan_direct(with_inputs_swapped(groups), dtype, device, tf32)
+        return lambda a, b, out: swapped(b, a, out)
+    groups, copied, weave = order_modes(groups, dtype)
+    return staged(
+        groups, copied, dtype, lambda final: _plan_launch(final, weave, dtype, device, tf32)
+    )
+
+
+def _plan_launch(
+    groups: Groups, weave: Weave, dtype: torch.dtype, device: torch.device, tf32: bool
+) -> Contraction:
+    batch, m, n, k = (groups[name] for name in ("batch", "m", "n", "k"))
+    sizes = size(m), size(n), size(k)
+    aligned = all(each % 16 == 0 for each in sizes)
+    tiles = choose_tiles(*sizes, dtype, device, tf32=tf32, wide_loads=aligned, batch=size(batch))
+    tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
+    depth = part_depth(*sizes, tiles, dtype, device, size(batch))
+    out_modes = by_stride(modes_of(groups, OUT), OUT)
+    out_size = size(out_modes)
+    # The parts are laid out as the output is, so it must have no gaps.
+    dense = out_size == 1 or walk(out_modes, OUT) == (out_size, 1)
+    parts = triton.cdiv(size(k), depth) if dense else 1
+    m_as_stored = m if weave == NO_WEAVE else (m[1], m[0], *m[2:])
+    launch = _contract_tile[(size(batch) * tiles.covering(size(m), size(n)), parts)]
+    constants = (
+        *sizes, triton.cdiv(depth if parts > 1 else size(k), tiles.k), out_size if parts > 1 else 0,
+        walk(batch, A), walk(batch, B), walk(batch, OUT),
+        walk(m, A), walk(m_as_stored, OUT), walk(n, B), walk(n, OUT), walk(k, A), walk(k, B),
+        *weave, tiles.m, tiles.n, tiles.k,
+        index_type(max(parts * depth, *(reach(modes_of(groups, t), t) for t in TENSORS))),
+        "tf32" if tf32 else "ieee",
+        tl.float64 if dtype == torch.float64 else tl.float32,
+    )  # fmt: skip
+
+    def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+        sums = out if parts == 1 else out.new_empty(parts, out_size, dtype=sum_dtype(dtype))
+        launch(a, b, sums, *constants, num_warps=tiles.warps, num_stages=tiles.stages)
+        if parts > 1:
+            add_parts(sums, out.as_strided((1, out_size), (0, 1)))
+
+    return run
+
+
+@triton.jit
+def _contract_tile(
+    a: tl.tensor,
+    b: tl.tensor,
+    out: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    STEPS: tl.constexpr,
+    PART_STRIDE: tl.constexpr,  # 0 where the sum is in one part
+    BATCH_IN_A: tl.constexpr,
+    BATCH_IN_B: tl.constexpr,
+    BATCH_IN_OUT: tl.constexpr,
+    M_IN_A: tl.constexpr,
+    M_IN_OUT: tl.constexpr,
+    N_IN_B: tl.constexpr,
+    N_IN_OUT: tl.constexpr,
+    K_IN_A: tl.constexpr,
+    K_IN_B: tl.constexpr,
+    READ_RUN: tl.constexpr,
+    WRITTEN_RUN: tl.constexpr,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    INDEX_TYPE: tl.constexpr,
+    PRECISION: tl.constexpr,
+    SUM_TYPE: tl.constexpr,
+) -> None:
+    tiles_m: tl.constexpr = (M + TILE_M - 1) // TILE_M
+    tiles_n: tl.constexpr = (N + TILE_N - 1) // TILE_N
+    tile = tl.program_id(0).to(INDEX_TYPE)
+    part = tl.program_id(1) if PART_STRIDE else 0
+    batch = tile // (tiles_m * tiles_n)
+    i = tile // tiles_n % tiles_m * TILE_M + tl.arange(0, TILE_M)
+    j = tile % tiles_n * TILE_N + tl.arange(0, TILE_N)
+    i_inside, j_inside = (i < M)[:, None], (j < N)[None, :]
+
+    a += offset(batch, BATCH_IN_A) + offset(i, M_IN_A)[:, None]
+    b += offset(batch, BATCH_IN_B) + offset(j, N_IN_B)[None, :]
+    total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
+    for step in range(STEPS):
+        depth = tl.cast(part * STEPS + step, INDEX_TYPE) * TILE_K + tl.arange(0, TILE_K)
+        a_tile = a + offset(depth, K_IN_A)[None, :]
+        b_tile = b + offset(depth, K_IN_B)[:, None]
+        a_values = tl.load(a_tile, mask=i_inside & (depth < K)[None, :], other=0.0)
+        b_values = tl.load(b_tile, mask=j_inside & (depth < K)[:, None], other=0.0)
+        total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)
+
+    values = total.to(out.dtype.element_ty)
+    if READ_RUN > 1:  # turn each block of rows from the order of reading to that of writing
+        blocks = values.reshape(TILE_M // (READ_RUN * WRITTEN_RUN), WRITTEN_RUN, READ_RUN, TILE_N)
+        values = blocks.permute(0, 2, 1, 3).reshape(TILE_M, TILE_N)
+    out += part * PART_STRIDE + offset(batch, BATCH_IN_OUT)
+    out += offset(i, M_IN_OUT)[:, None] + offset(j, N_IN_OUT)[None, :]
+    tl.store(out, values, mask=i_inside & j_inside)

@@ -1,0 +1,93 @@
+"""A tiled copy between two tensors of any rank and any strides.
+
+The modes are dealt into two groups, one led by the output's fastest modes and one by the source's.
+A tile is flat in each group, so an extent such as 28 wastes no threads.
+"""
+
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+
+from machmeter_kernels._modes import (
+    Group,
+    Mode,
+    by_stride,
+    fused,
+    index_type,
+    offset,
+    reach,
+    size,
+    walk,
+)
+
+SRC, OUT = range(2)
+# Enough that the last tile across wastes little, yet tiles that share lines run close in time.
+ENOUGH_ACROSS = 512
+TRANSPOSING_SIDE = 64
+STREAMING_AREA = 1024
+STREAMING_RUN = 128  # elements that a tile should read without a gap
+
+Permutation = Callable[[torch.Tensor, torch.Tensor], None]
+"""Takes the source and the output, and uses only the address of each."""
+
+
+def plan_permutation(modes: Group) -> Permutation:
+    """Each mode has its stride in the source, then in the output."""
+    modes = fused(by_stride((mode for mode in modes if mode.extent != 1), OUT))
+    down, across = _deal(modes)
+    rows, columns, warps = _choose_tile(modes, down, across)
+    launch = _permute_tile[(triton.cdiv(size(down), rows) * triton.cdiv(size(across), columns),)]
+    constants = (
+        size(down), walk(down, SRC), walk(down, OUT),
+        size(across), walk(across, SRC), walk(across, OUT),
+        rows, columns, index_type(max(reach(modes, SRC), reach(modes, OUT))),
+    )  # fmt: skip
+    return lambda src, out: launch(src, out, *constants, num_warps=warps)
+
+
+def _deal(modes: Group) -> tuple[Group, Group]:
+    """The shorter group takes its tensor's next mode, so that both get long runs."""
+    down: list[Mode] = []
+    across, free = list(modes[:1]), list(modes[1:])
+    while free and size(tuple(across)) < ENOUGH_ACROSS:
+        group, tensor = (down, SRC) if size(tuple(down)) < size(tuple(across)) else (across, OUT)
+        group.append(by_stride(free, tensor)[0])
+        free.remove(group[-1])
+    return (*down, *by_stride(free, SRC)), tuple(across)
+
+
+def _choose_tile(modes: Group, down: Group, across: Group) -> tuple[int, int, int]:
+    if down and by_stride(modes, SRC)[0] == down[0]:
+        area, rows, warps = TRANSPOSING_SIDE**2, TRANSPOSING_SIDE, 8
+    else:  # both tensors are fastest across
+        area, rows, warps = STREAMING_AREA, triton.cdiv(STREAMING_RUN, size(across[:1])), 4
+    rows = triton.next_power_of_2(min(rows, size(down)))
+    columns = min(area // rows, triton.next_power_of_2(size(across)))
+    return area // columns, columns, warps
+
+
+@triton.jit
+def _permute_tile(
+    src: tl.tensor,
+    out: tl.tensor,
+    ROWS: tl.constexpr,
+    ROWS_IN_SRC: tl.constexpr,
+    ROWS_IN_OUT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    COLUMNS_IN_SRC: tl.constexpr,
+    COLUMNS_IN_OUT: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
+    INDEX_TYPE: tl.constexpr,
+) -> None:
+    tiles_across: tl.constexpr = (COLUMNS + TILE_COLUMNS - 1) // TILE_COLUMNS
+    tile = tl.program_id(0).to(INDEX_TYPE)
+    i = tile // tiles_across * TILE_ROWS + tl.arange(0, TILE_ROWS)
+    j = tile % tiles_across * TILE_COLUMNS + tl.arange(0, TILE_COLUMNS)
+    inside = (i < ROWS)[:, None] & (j < COLUMNS)[None, :]
+    src += offset(i, ROWS_IN_SRC)[:, None] + offset(j, COLUMNS_IN_SRC)[None, :]
+    values = tl.load(src, mask=inside)
+    out += offset(i, ROWS_IN_OUT)[:, None] + offset(j, COLUMNS_IN_OUT)[None, :]
+    tl.store(out, values, mask=inside)
