@@ -17,7 +17,7 @@ class Tccg(Suite):
 class Ttc(Suite):
     cache = "cold"
     vendor = "cutensor"
-    implementations = ("torch", "cupy", "cutensor")
+    implementations = ("torch", "cupy", "cutensor", "machmeter")
     cases = tuple(ttc.ttc("float32"))
 
 

@@ -1,13 +1,14 @@
-"""The array libraries' implementations of transpose."""
+"""The built-in implementations of transpose."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
+from machmeter import subject
 from machmeter.core import Call, Case
 from machmeter.implementations.registry import implementation
-from machmeter.libraries import require
+from machmeter.libraries import require, require_triton
 from machmeter.operations.transpose import axes_of
 
 
@@ -27,3 +28,10 @@ def with_cupy(case: Case, src: Any, out: Any) -> Call:
 def with_numpy(case: Case, src: Any, out: Any) -> Call:
     permuted = src.transpose(axes_of(case))
     return lambda: np.copyto(out, permuted)
+
+
+@implementation("transpose", name="machmeter")
+def with_our_kernel(case: Case, src: torch.Tensor, out: torch.Tensor) -> Call:
+    require_triton(out.is_cuda)
+    transpose, axes = subject.load("machmeter_kernels.transpose", "transpose"), axes_of(case)
+    return lambda: transpose(src, axes, out)
