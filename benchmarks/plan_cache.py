@@ -1,8 +1,10 @@
 """Host time to choose an algorithm, with the library's cache off (cold) and holding it (warm)."""
 
 from machmeter.asv_glue.suite import Suite
-from machmeter.implementations import cublaslt_steps
+from machmeter.implementations import contraction_steps, cublaslt_steps
 from machmeter.operations import matmul_case
+
+from .tccg import tccg
 
 
 class CublasLt(Suite):
@@ -14,4 +16,14 @@ class CublasLt(Suite):
         # The smallest and the largest case of tenferro's plan-cache benchmark.
         matmul_case(64, 64, 64, "float32"),
         matmul_case(256, 256, 256, "float64"),
+    )
+
+
+class Contraction(Suite):
+    overhead = True
+    param_names = ("case", "cache")
+    implementations = (contraction_steps.COLD_CACHE, contraction_steps.WARM_CACHE)
+    cases = (
+        tccg("abcdef-dega-gfbc", "float16"),  # direct
+        tccg("ab-acd-dbc", "float16"),  # through cuBLAS
     )
