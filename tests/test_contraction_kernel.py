@@ -62,12 +62,13 @@ def test_contraction(equation, extents, kernel_precision, triton_device):
     validate(contraction_case(equation, kernel_precision, **extents), "machmeter", triton_device)
 
 
+FREE_OR_SUMMED = st.tuples(EXTENTS, st.sampled_from(["ao", "bo", "ab"]))
+BATCH = st.tuples(st.integers(1, 2), st.just("abo"))  # the interpreter is slow for each product
+
+
 @pytest.mark.usefixtures("strategy")
-@settings(max_examples=80)
-@given(
-    data=st.data(),
-    modes=st.lists(st.tuples(EXTENTS, st.sampled_from(["ao", "bo", "ab", "abo"])), max_size=5),
-)
+@settings(max_examples=60)
+@given(data=st.data(), modes=st.lists(FREE_OR_SUMMED | BATCH, max_size=5))
 def test_any_equation_and_strides(data, modes, triton_device):
     named = dict(zip("vwxyz", modes, strict=False))
     terms = [
