@@ -75,7 +75,10 @@ def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device
     if tiles.m >= least:
         return tiles
     tiles = tiles._replace(m=least, n=min(tiles.n, LARGEST_SHALLOW_TILE // least), warps=8)
-    while 2 * tiles.staged_bytes(dtype) > limits(device).shared_bytes and tiles.k > SMALLEST_SIDE:
+    shared_bytes = limits(device).shared_bytes
+    while tiles.m * tiles.n * dtype.itemsize > shared_bytes:  # it is turned there, whole
+        tiles = tiles._replace(n=tiles.n // 2)
+    while 2 * tiles.staged_bytes(dtype) > shared_bytes and tiles.k > SMALLEST_SIDE:
         tiles = tiles._replace(k=tiles.k // 2)
     return tiles
 
