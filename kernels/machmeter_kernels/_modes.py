@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 LARGEST_INT32_INDEX = 2**31 - 2**13  # leaves room for the last tile's overshoot
+MOST_PLANS = 1024  # in each cache
 
 
 class Mode(NamedTuple):

@@ -16,11 +16,10 @@ from machmeter_kernels._equation import (
     group_modes,
     modes_of,
 )
-from machmeter_kernels._modes import LARGEST_INT32_INDEX, reach, size
+from machmeter_kernels._modes import LARGEST_INT32_INDEX, MOST_PLANS, reach, size
 from machmeter_kernels._staging import Contraction
 from machmeter_kernels._through_cublas import Arrangement, arrange, plan_through_cublas
 
-MOST_PLANS = 1024
 # Times are estimated in bytes of memory traffic. These are the FLOPs that the direct kernel and
 # cuBLAS each did on an H200 in the time of one byte, by element size and TF32.
 FLOPS_A_BYTE = {
@@ -33,20 +32,33 @@ LAUNCH_BYTES = 8e6
 
 
 def contract(
-    equation: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tf32: bool = False
+    equation: str,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    *,
+    tf32: bool = False,
+    allow_cublas: bool = True,
 ) -> None:
     """Set `out = einsum(equation, a, b)`, for any strides. Each new signature compiles once."""
-    plan(equation, a, b, out, tf32=tf32)()
+    plan(equation, a, b, out, tf32=tf32, allow_cublas=allow_cublas)()
 
 
 def plan(
-    equation: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tf32: bool = False
+    equation: str,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    *,
+    tf32: bool = False,
+    allow_cublas: bool = True,
 ) -> Callable[[], None]:
     """The call that does what `contract` would, on whatever these tensors then hold."""
     check_operands(a, b, out=out)
     layouts = tuple(Layout(tensor.shape, tensor.stride()) for tensor in (a, b, out))
     tf32 = tf32 and out.dtype == torch.float32
-    return functools.partial(_plan(equation, layouts, out.dtype, out.device, tf32), a, b, out)
+    planned = _plan(equation, layouts, out.dtype, out.device, tf32, allow_cublas)
+    return functools.partial(planned, a, b, out)
 
 
 def clear_plans() -> None:
@@ -56,12 +68,17 @@ def clear_plans() -> None:
 
 @functools.lru_cache(MOST_PLANS)
 def _plan(
-    equation: str, layouts: tuple[Layout, ...], dtype: torch.dtype, device: torch.device, tf32: bool
+    equation: str,
+    layouts: tuple[Layout, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    tf32: bool,
+    allow_cublas: bool,
 ) -> Contraction:
     groups = group_modes(equation, layouts)
     if not all(map(size, groups.values())):
         return _write_zeros
-    if arrangement := _better_in_cublas(groups, dtype, tf32):
+    if allow_cublas and (arrangement := _better_in_cublas(groups, dtype, tf32)):
         return plan_through_cublas(arrangement, dtype, tf32)
     return plan_direct(groups, dtype, device, tf32)
 

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 import torch
 
 from machmeter_kernels._checks import check_operands
-from machmeter_kernels._modes import Mode
+from machmeter_kernels._modes import MOST_PLANS, Mode
 from machmeter_kernels._permutation import Permutation, plan_permutation
-
-MOST_PLANS = 1024
 
 
 def transpose(src: torch.Tensor, axes: Sequence[int], out: torch.Tensor) -> None:

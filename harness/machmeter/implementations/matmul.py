@@ -8,7 +8,6 @@ import torch
 from machmeter import subject
 from machmeter.core import FLOAT8, Call, Case
 from machmeter.errors import Unavailable
-from machmeter.implementations import contraction
 from machmeter.implementations.float8 import require_float8
 from machmeter.implementations.registry import implementation
 from machmeter.libraries import require, require_triton
@@ -41,7 +40,6 @@ def with_our_kernel(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Ten
     require_triton(out.is_cuda)
     if case.precision == FLOAT8:
         raise Unavailable("our matmul has no float8")
-    if a.ndim > 2:
-        return contraction.with_our_kernel(case, a, b, out)
-    matmul = subject.load("machmeter_kernels.matmul", "matmul")
+    name = "batched_matmul" if a.ndim > 2 else "matmul"
+    matmul = subject.load(f"machmeter_kernels.{name}", name)
     return lambda: matmul(a, b, out, tf32=case.precision == "tf32")
