@@ -18,9 +18,11 @@ from triton.backends.compiler import GPUTarget
 
 from machmeter.cli.families import family_named
 from machmeter.core import Case
+from machmeter.errors import BadInput
 from machmeter.operations import OPERATIONS
 from machmeter.operations.transpose import axes_of
 from machmeter_kernels import _card
+from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
@@ -102,23 +104,42 @@ def call_for(case: Case) -> Callable[[], None]:
     if case.operation == "transpose":
         return lambda: transpose(tensors[0], axes_of(case), tensors[1])
     a, b, out = tensors
-    if case.operation == "matmul" and a.ndim == 2:
-        return lambda: matmul(a, b, out, tf32=tf32)
+    if case.operation == "matmul":
+        return lambda: (batched_matmul if a.ndim > 2 else matmul)(a, b, out, tf32=tf32)
     return lambda: contract(case.equation, a, b, out, tf32=tf32)
+
+
+def cases_asked(asked: argparse.Namespace) -> list[Case]:
+    cases = []
+    for name in asked.families:
+        family = family_named(name)
+        if "machmeter" not in family.default_names():
+            raise BadInput(f"{name} has no kernel of ours")
+        cases += family.choose_cases(
+            asked.shape, None, dtype=asked.dtype, layout=asked.layout, having=""
+        )
+    if chosen := [case for case in cases if re.search(asked.only, case.label)]:
+        return chosen
+    raise BadInput(f"no case's label matches {asked.only!r}; the first is {cases[0].label}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("classes", nargs="+", help="such as matmul.GpuHot or workloads.Tccg")
+    parser.add_argument("families", nargs="+", help="classes such as workloads.Tccg, or operations")
     parser.add_argument("--only", default="", help="a regular expression for the cases' labels")
+    parser.add_argument("--shape", nargs="+", default=[], help="extents, as `bench` takes them")
+    parser.add_argument("--dtype", default="")
+    parser.add_argument("--layout", default="")
     parser.add_argument("--card", choices=CARDS, default="h100")
     parser.add_argument("--json", action="store_true")
     asked = parser.parse_args()
+    try:
+        cases = cases_asked(asked)
+    except BadInput as error:
+        parser.error(str(error))
     rows = [
         {"case": case.label, **launch}
-        for family in map(family_named, asked.classes)
-        for case in family.cases
-        if "machmeter" in family.listed and re.search(asked.only, case.label)
+        for case in cases
         for launch in launches_of(call_for(case), asked.card)
     ]
     print(json.dumps(rows) if asked.json else tabulate(rows, headers="keys"))

@@ -12,11 +12,11 @@ from support import ROOT
 pytest.importorskip("triton")
 
 
-def compiled(suite, only, card="h100"):
-    command = ["-m", "studies.machine_code", suite, "--only", only, "--card", card, "--json"]
+def compiled(family, only="", card="h100", *options):
+    command = ["-m", "studies.machine_code", family, "--only", only, "--card", card, "--json"]
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     launches = json.loads(
-        subprocess.check_output([sys.executable, *command], cwd=ROOT, env=environment)
+        subprocess.check_output([sys.executable, *command, *options], cwd=ROOT, env=environment)
     )
     assert launches
     return launches
@@ -52,3 +52,30 @@ def test_decoding_gives_every_multiprocessor_work():
     product, total = compiled("workloads.Llama3", "8b-down-1x")
     assert product["programs"] >= 132
     assert total["kernel"] == "_add_block"
+
+
+def test_transposes_move_16_bytes_an_access():
+    launches = compiled("workloads.Ttc", "ttc(01|04|30|57)")
+    assert [(launch["load"], launch["store"]) for launch in launches] == [([16], [16])] * 4
+
+
+def test_a_memory_bound_contraction_is_one_wide_kernel():
+    (launch,) = compiled("workloads.Tccg", "^abcd-eb-aecd-float16")
+    assert (launch["multiplier"], launch["load"], launch["store"]) == ("HGMMA", [16], [16])
+
+
+def test_a_compute_bound_contraction_permutes_and_calls_cublas():
+    launches = compiled("workloads.Tccg", "^abcd-aebf-dfce-float16")
+    assert {launch["kernel"] for launch in launches} == {"_permute_tile", "cuBLAS"}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "tf32", "float32", "float64"])
+def test_the_largest_woven_tile_fits_the_smallest_card(dtype):
+    shape = ["bkc,nk->cnb", "b=512", "c=512", "k=24", "n=64"]
+    (launch,) = compiled("contraction", "", "l4", "--dtype", dtype, "--shape", *shape)
+    assert launch["shared"] <= 99 * 1024
+
+
+def test_a_compute_bound_batch_of_products_stays_in_our_kernel():
+    (launch,) = compiled("workloads.Batched", "batch8-1024")
+    assert (launch["kernel"], launch["multiplier"]) == ("_contract_tile", "HGMMA")
