@@ -5,9 +5,17 @@ import triton
 import triton.language as tl
 
 from machmeter_kernels._direct_order import NO_WEAVE, Weave, order_modes
-from machmeter_kernels._equation import OUT, TENSORS, A, B, Groups, modes_of, with_inputs_swapped
-from machmeter_kernels._modes import by_stride, index_type, offset, reach, size, walk
-from machmeter_kernels._parts import add_parts, part_depth, sum_dtype
+from machmeter_kernels._equation import (
+    OUT,
+    A,
+    B,
+    Groups,
+    farthest_reach,
+    modes_of,
+    with_inputs_swapped,
+)
+from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
+from machmeter_kernels._parts import add_parts, part_depth, sum_dtype, sum_type
 from machmeter_kernels._staging import Contraction, staged
 from machmeter_kernels._tiles import choose_tiles, with_rows
 
@@ -45,9 +53,9 @@ def _plan_launch(
         walk(batch, A), walk(batch, B), walk(batch, OUT),
         walk(m, A), walk(m_as_stored, OUT), walk(n, B), walk(n, OUT), walk(k, A), walk(k, B),
         *weave, tiles.m, tiles.n, tiles.k,
-        index_type(max(parts * depth, *(reach(modes_of(groups, t), t) for t in TENSORS))),
+        index_type(max(parts * depth, farthest_reach(groups))),
         "tf32" if tf32 else "ieee",
-        tl.float64 if dtype == torch.float64 else tl.float32,
+        sum_type(dtype),
     )  # fmt: skip
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from machmeter_kernels._modes import Group, Mode, size
+from machmeter_kernels._modes import Group, Mode, reach, size
 
 A, B, OUT = TENSORS = range(3)
 OWNERS = {"batch": (A, B, OUT), "m": (A, OUT), "n": (B, OUT), "k": (A, B)}
@@ -48,6 +48,10 @@ def modes_of(groups: Groups, tensor: int) -> Group:
 def element_count(groups: Groups, tensor: int) -> int:
     """What is broadcast counts once."""
     return size(tuple(mode for mode in modes_of(groups, tensor) if mode.strides[tensor]))
+
+
+def farthest_reach(groups: Groups) -> int:
+    return max(reach(modes_of(groups, tensor), tensor) for tensor in TENSORS)
 
 
 def with_inputs_swapped(groups: Groups) -> Groups:

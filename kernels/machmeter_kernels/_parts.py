@@ -21,6 +21,11 @@ def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def sum_type(dtype: torch.dtype) -> tl.dtype:
+    """`sum_dtype`, as a kernel names it."""
+    return tl.float64 if sum_dtype(dtype) == torch.float64 else tl.float32
+
+
 def part_depth(
     m: int, n: int, k: int, tiles: Tiles, dtype: torch.dtype, device: torch.device, batch: int = 1
 ) -> int:

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+from machmeter_kernels._matrix_copy import STREAMING_TILE_ELEMENTS, TRANSPOSING_SIDE
 from machmeter_kernels._modes import (
     Group,
     Mode,
@@ -25,8 +26,6 @@ from machmeter_kernels._modes import (
 SRC, OUT = range(2)
 # Enough that the last tile across wastes little, yet tiles that share lines run close in time.
 ENOUGH_ACROSS = 512
-TRANSPOSING_SIDE = 64
-STREAMING_AREA = 1024
 STREAMING_RUN = 128  # elements that a tile should read without a gap
 
 Permutation = Callable[[torch.Tensor, torch.Tensor], None]
@@ -62,7 +61,8 @@ def _choose_tile(modes: Group, down: Group, across: Group) -> tuple[int, int, in
     if down and by_stride(modes, SRC)[0] == down[0]:
         area, rows, warps = TRANSPOSING_SIDE**2, TRANSPOSING_SIDE, 8
     else:  # both tensors are fastest across
-        area, rows, warps = STREAMING_AREA, triton.cdiv(STREAMING_RUN, size(across[:1])), 4
+        area, warps = STREAMING_TILE_ELEMENTS, 4
+        rows = triton.cdiv(STREAMING_RUN, size(across[:1]))
     rows = triton.next_power_of_2(min(rows, size(down)))
     columns = min(area // rows, triton.next_power_of_2(size(across)))
     return area // columns, columns, warps

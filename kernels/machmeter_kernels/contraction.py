@@ -13,10 +13,10 @@ from machmeter_kernels._equation import (
     Groups,
     Layout,
     element_count,
+    farthest_reach,
     group_modes,
-    modes_of,
 )
-from machmeter_kernels._modes import LARGEST_INT32_INDEX, MOST_PLANS, reach, size
+from machmeter_kernels._modes import LARGEST_INT32_INDEX, MOST_PLANS, size
 from machmeter_kernels._staging import Contraction
 from machmeter_kernels._through_cublas import Arrangement, arrange, plan_through_cublas
 
@@ -88,7 +88,7 @@ def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrange
     flops = 2 * math.prod(map(size, groups.values()))
     traffic = sum(element_count(groups, tensor) for tensor in TENSORS) * dtype.itemsize
     direct, product = (flops / rate for rate in FLOPS_A_BYTE[dtype.itemsize, tf32])
-    too_large = any(reach(modes_of(groups, t), t) > LARGEST_INT32_INDEX for t in TENSORS)
+    too_large = farthest_reach(groups) > LARGEST_INT32_INDEX
     if direct <= traffic or too_large:  # cuBLAS takes 32-bit extents and pitches
         return None
     arrangement = arrange(groups, dtype)

@@ -7,7 +7,7 @@ import triton.language as tl
 from machmeter_kernels._alignment import elements, has_wide_rows, inside, multiples
 from machmeter_kernels._checks import check_operands
 from machmeter_kernels._packing import pack_operands
-from machmeter_kernels._parts import add_parts, part_depth, sum_dtype
+from machmeter_kernels._parts import add_parts, part_depth, sum_dtype, sum_type
 from machmeter_kernels._tiles import choose_tiles
 
 BAND_TILES = 8
@@ -35,7 +35,7 @@ def matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tf32: bool = 
         IN_PARTS=count > 1,
         RAGGED_K=k % tiles.k != 0,
         PRECISION="tf32" if tf32 else "ieee",
-        SUM_TYPE=tl.float64 if out.dtype == torch.float64 else tl.float32,
+        SUM_TYPE=sum_type(out.dtype),
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )  # fmt: skip
