@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from machmeter.operations import copy2d_case, matmul_case
+from strided import after_writing
 from support import integers, validate
 
 pytest.importorskip("triton")
@@ -60,9 +61,8 @@ def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
     a = integers(70, 90, device=triton_device)[1::2, 2::3]
     b = integers(30, 1, device=triton_device).expand(30, 21)
     whole = torch.zeros(63, 70, device=triton_device)
-    expected = whole.clone()
-    expected[::3, 1::2].T.copy_(a @ b)
-    kernel(a, b, out := whole[::3, 1::2].T)
+    expected = after_writing(a @ b, out := whole[::3, 1::2].T, whole)
+    kernel(a, b, out)
     assert torch.equal(whole, expected)
 
     kernel(a[:, :0], b[:0], out)
@@ -74,9 +74,8 @@ def test_copy2d_takes_stepped_and_broadcast_views(triton_device):
     stepped = integers(70, 90, device=triton_device)[1::2, 2::3]
     for src in (stepped, stepped[:1].expand(35, 30)):
         whole = torch.zeros(90, 70, device=triton_device)
-        expected = whole.clone()
-        expected[::3, 1::2].T.copy_(src)
-        copy2d(src, whole[::3, 1::2].T)
+        expected = after_writing(src, out := whole[::3, 1::2].T, whole)
+        copy2d(src, out)
         assert torch.equal(whole, expected)
 
 
@@ -84,8 +83,8 @@ def test_copy2d_takes_stepped_and_broadcast_views(triton_device):
 def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_device):
     src = integers(70, 304, device=triton_device).half()
     window = slice(1, 68), slice(first_column, first_column + 277)
-    whole, expected = torch.zeros_like(src), torch.zeros_like(src)
-    expected[window] = src[window]
+    whole = torch.zeros_like(src)
+    expected = after_writing(src[window], whole[window], whole)
     copy2d(src[window], whole[window])
     assert torch.equal(whole, expected)
 
