@@ -4,10 +4,26 @@ from collections.abc import Mapping
 
 from machmeter.core import Call
 from machmeter.measuring import measure
+from machmeter.timing.gate import gated_seconds
+from machmeter.timing.host import host_seconds
+
+MOST_FINALISTS = 8
+GLANCE_CALLS = 4
+GLANCE_MARGIN = 1.1
 
 
 def fastest(candidates: Mapping[int, Call]) -> int:
     """The key of the call that is fastest with a hot L2."""
-    if len(candidates) == 1:
-        return next(iter(candidates))
-    return min(candidates, key=lambda key: measure(candidates[key]).median)
+    keys = list(candidates)
+    if len(keys) > 1:  # hidet has hundreds, and most are far off
+        glances = {key: _glance(candidates[key]) for key in keys}
+        close = GLANCE_MARGIN * min(glances.values())
+        keys = sorted((key for key in keys if glances[key] <= close), key=glances.__getitem__)
+    if len(keys) == 1:
+        return keys[0]
+    return min(keys[:MOST_FINALISTS], key=lambda key: measure(candidates[key]).median)
+
+
+def _glance(call: Call) -> float:
+    queueing = host_seconds([call])  # a warm-up too
+    return gated_seconds([call] * GLANCE_CALLS, min(queueing, 1e-3))
