@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test timers sensitivity dashboard machine_code
+.PHONY: bench test timers sensitivity tables dashboard machine_code
 
 bench: .venv/.bench
 	$(BIN)/machmeter run $(value ARGS)
@@ -15,7 +15,7 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/python -m pytest
 
-timers sensitivity: .venv/.studies
+timers sensitivity tables: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)
 
 dashboard machine_code: .venv/.test

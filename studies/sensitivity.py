@@ -21,7 +21,7 @@ import machmeter
 from machmeter.asv_glue.bench import ASV, register_machine
 from machmeter.isolation import isolated
 from machmeter.significance import judge, process_medians, variation
-from studies.timers import markdown
+from studies.markdown import markdown
 
 ROOT = Path(__file__).resolve().parent.parent
 SLOWDOWN = 0.01

@@ -8,13 +8,12 @@ import json
 import sys
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
 from machmeter.asv_glue.versions import card_versions, library_versions
 from machmeter.errors import check_choice
 from machmeter.isolation import isolated
 from machmeter.libraries import preload
 from machmeter.operations import copy2d_case, matmul_case
+from studies.markdown import markdown
 from studies.peers import TIMERS, Readings, Subject, Timer, add_after_host_delay, without_graph
 
 PRODUCTS = [
@@ -74,11 +73,6 @@ def library_table(through_torch: Readings, through_cupy: Readings) -> str:
         for case in PRODUCTS
     ]
     return markdown(rows, ["CuPy over torch", *through_cupy])
-
-
-def markdown(rows: list[list[str]], headings: list[str]) -> str:
-    alignment = ["left"] + ["right"] * (len(headings) - 1)
-    return f"\n{tabulate(rows, headings, 'pipe', disable_numparse=True, colalign=alignment)}"
 
 
 def read(timer: Timer, subjects: Sequence[Subject]) -> Readings:
