@@ -29,6 +29,13 @@ def test_addmm_needs_alpha_and_beta_of_one(alpha, beta, layout, device):
         validate(case, prepare, device)
 
 
+def test_addmm_may_round_the_product_before_it_adds(device):
+    def prepare(case, a, b, c, out):
+        return lambda: torch.add((a.double() @ b.double()).half(), c, out=out)
+
+    validate(addmm_case(16, 16, 16, "float16"), prepare, device)
+
+
 @given(
     order=st.integers(1, 6).flatmap(lambda rank: st.permutations("abcdef"[:rank])),
     sizes=st.lists(st.integers(1, 5), min_size=6, max_size=6),

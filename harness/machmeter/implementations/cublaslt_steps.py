@@ -3,6 +3,7 @@
 These are not in the registry: each times one step, and then finishes the product to be validated.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -67,7 +68,9 @@ def _heuristic(plan: Plan, at: Addresses) -> Call:
 
 
 def _all_algorithms(plan: Plan, at: Addresses) -> Call:
-    return _searching(lambda: plan.adopt_usable(plan.query_algorithm_ids()), plan, at)
+    stage = _searching(lambda: plan.adopt_usable(plan.query_algorithm_ids()), plan, at)
+    # It lists the algorithms for these types. As first configured, few can do this product.
+    return dataclasses.replace(stage, details={"solutions": len(plan.query_algorithm_ids())})
 
 
 def _algorithm_from_index(plan: Plan, at: Addresses) -> Call:

@@ -26,6 +26,8 @@ def with_torch(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) 
 
 @implementation("matmul", name="cupy", arrays="cupy")
 def with_cupy(case: Case, a: Any, b: Any, out: Any) -> Call:
+    if case.dtype == "bfloat16" and a.ndim > 2:
+        raise Unavailable("CuPy has no batched bfloat16 product")
     cupy = require("cupy")
     return lambda: cupy.matmul(a, b, out=out)
 

@@ -36,7 +36,9 @@ def _reference(case: Case, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
 def _bound(case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor) -> torch.Tensor:
     *factors, c = inputs
     squares = products.squared_terms(case, factors).add_(c.double().square())
-    return products.bound_of_sum(case, squares, reference)
+    # Some of cuBLAS's kernels round the product to the output's type before they add c.
+    rounding = torch.finfo(case.output_dtype).eps * (reference - c).abs_()
+    return products.bound_of_sum(case, squares, reference).add_(rounding)
 
 
 ADDMM = Operation(
