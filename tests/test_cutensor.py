@@ -32,7 +32,11 @@ def library():
     ],
 )
 def test_contraction(equation, extents, precision, library):
-    validate(contraction_case(equation, precision, **extents), "cutensor", "cuda")
+    case = contraction_case(equation, precision, **extents)
+    if precision == "bfloat16":  # it lacks kernels for some odd extents
+        needs(lambda: validate(case, "cutensor", "cuda"))
+    else:
+        validate(case, "cutensor", "cuda")
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """Wrong kernels are rejected, and right ones are not."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 
@@ -10,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from machmeter import validation
-from machmeter.core import FLOAT8, PRECISIONS
+from machmeter.core import FLOAT8, PRECISIONS, Implementation
 from machmeter.errors import Unavailable, WrongResult
 from machmeter.operations import (
     OPERATIONS,
@@ -272,6 +273,17 @@ def test_a_copy_must_keep_every_bit(device):
 
     with pytest.raises(WrongResult, match="the exact check"):
         validate(copy2d_case(64, 64, "float16"), calling(kernel), device)
+
+
+def test_a_copy_may_change_the_bits_of_a_nan_only_if_it_says_so(device):
+    def kernel(case, src, out):
+        out.copy_(src).masked_fill_(src.isnan(), torch.nan)
+
+    case = copy2d_case(64, 64, "float16")
+    strict = Implementation(name="x", operation="copy2d", arrays="torch", prepare=calling(kernel))
+    with pytest.raises(WrongResult, match="the exact check"):
+        validate(case, strict, device)
+    validate(case, dataclasses.replace(strict, keeps_nans=False), device)
 
 
 @example(m=1, k=100_000, n=1, precision="float16", layout="NN")

@@ -118,6 +118,8 @@ class Implementation:
     """The call waits for the GPU, so its series is on the host clock."""
     build_seconds: float = 0
     """Allowed for a first build, on top of any timeout. `bench` runs such a one only by name."""
+    keeps_nans: bool = True
+    """False for a copy that multiplies by one, which gives every NaN the same bits."""
 
 
 @dataclass(frozen=True)

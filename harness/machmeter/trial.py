@@ -47,7 +47,7 @@ class Trial:
         self._bytes = self._operation.bytes_moved(case)
         with ExitStack() as undo:
             self._prepare(undo)
-            self._validator.check_exact(self._run_once)
+            self._validator.check_exact(self._run_once, with_nans=implementation.keeps_nans)
             self._error = self._validator.check_random(self._run_once, "before timing")
             self._undo = undo.pop_all()
 

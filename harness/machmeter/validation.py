@@ -32,9 +32,15 @@ class Validator:
         """One set of arguments: the inputs, then the output."""
         return [operand.values[copy] for operand in (*self._inputs, self._out)]
 
-    def check_exact(self, run: Call) -> None:
+    def check_exact(self, run: Call, *, with_nans: bool = True) -> None:
         """`run` must write the output of every copy. Raises WrongResult."""
-        self._check(run, self._operation.fill_exact, "the exact check")
+
+        def fill(tensor: torch.Tensor, generator: torch.Generator) -> None:
+            self._operation.fill_exact(tensor, generator)
+            if not with_nans:
+                tensor.masked_fill_(tensor.isnan(), 1)
+
+        self._check(run, fill, "the exact check")
 
     def check_random(self, run: Call, when: str) -> float:
         """As `check_exact`; returns the worst element's error as a share of its bound."""

@@ -13,15 +13,18 @@ from typing import NamedTuple
 
 import torch
 
-from machmeter.core import Call, Case
+from machmeter.core import Call, Case, Stage
+from machmeter.errors import Unavailable
 from machmeter.implementations.data_types import CUDA_DATA_TYPES, zero_and_one
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
 from machmeter.libraries import require_cutensor, require_gpu
+from machmeter.operations import products
 from machmeter.operations.equations import terms_of
 
 DEFAULT_CACHE_CAPACITY = 64
 WIDEST_ALIGNMENT = 256
+MOST_ERROR_OF_ONE_ROUNDING = 0.6  # of the bound, which allows for two
 
 
 class Tensor(NamedTuple):
@@ -74,10 +77,17 @@ class Planner:
             self.close = undo.pop_all().close
 
     def create_plan(self) -> int:
-        plan: int = self._library.create_plan(
-            self.handle, self._operation, self._preference, self.workspace_bytes
-        )
-        return plan
+        library = self._library
+        try:
+            return int(
+                library.create_plan(
+                    self.handle, self._operation, self._preference, self.workspace_bytes
+                )
+            )
+        except library.cuTENSORError as error:
+            if error.status == library.Status.NOT_SUPPORTED:
+                raise Unavailable("cuTENSOR has no kernel for this case") from None
+            raise
 
     def destroy_plan(self, plan: int) -> None:
         self._library.destroy_plan(plan)
@@ -134,8 +144,18 @@ def launcher(
 class Planned:
     def __init__(self, problem: Problem, device: torch.device) -> None:
         self.planner = Planner(problem)
-        self.plan = self.planner.create_plan()
+        with ExitStack() as undo:
+            undo.callback(self.planner.close)
+            self.plan = self.planner.create_plan()
+            undo.pop_all()
         self.workspace = torch.empty(self.planner.workspace_bytes, dtype=torch.uint8, device=device)
+        self.tried = False
+
+    def drop_workspace(self) -> None:
+        self.planner.workspace_bytes = 0
+        self.planner.clear_cache()
+        replaced, self.plan = self.plan, self.planner.create_plan()
+        self.planner.destroy_plan(replaced)
 
     def close(self) -> None:
         self.planner.destroy_plan(self.plan)
@@ -147,11 +167,29 @@ _shared_plan = shared(Planned)
 
 
 @implementation("contraction", name="cutensor")
-@implementation("copy2d", name="cutensor")
-@implementation("transpose", name="cutensor")
+@implementation("copy2d", name="cutensor", keeps_nans=False)
+@implementation("transpose", name="cutensor", keeps_nans=False)
 @contextmanager
 def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
     problem = describe(case, tensors)
     with _shared_plan(problem, tensors[-1].device) as planned:
         launch = launcher(problem, tensors, planned.workspace)
-        yield functools.partial(launch, planned.planner.handle, planned.plan)
+        handle = planned.planner.handle
+        if not planned.tried and case.operation == "contraction" and case.torch_dtype.itemsize == 2:
+            planned.tried = True
+            launch(handle, planned.plan)
+            if _rounds_its_partial_sums(case, *tensors):
+                planned.drop_workspace()
+        details = {"workspace": planned.planner.workspace_bytes}
+        yield Stage(functools.partial(launch, handle, planned.plan), details=details)
+
+
+def _rounds_its_partial_sums(case: Case, *tensors: torch.Tensor) -> bool:
+    """Given a workspace, cuTENSOR may split a sum and add the parts in half precision.
+
+    It has no setting against that and does not report it, so its answer has to show it.
+    """
+    *inputs, out = tensors
+    reference = products.reference(case, inputs)
+    shares = (out - reference).abs_().div_(products.bound(case, inputs, reference))
+    return bool(shares.max() > MOST_ERROR_OF_ONE_ROUNDING)

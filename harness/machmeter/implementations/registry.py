@@ -20,6 +20,7 @@ def implementation(
     arrays: str = "torch",
     synchronises: bool = False,
     build_seconds: float = 0,
+    keeps_nans: bool = True,
 ) -> Callable[[P], P]:
     """Register `prepare(case, *inputs, out)`, which returns the zero-argument call to time."""
     check_choice("operation", operation, OPERATIONS)
@@ -38,6 +39,7 @@ def implementation(
             prepare=prepare,
             synchronises=synchronises,
             build_seconds=build_seconds,
+            keeps_nans=keeps_nans,
         )
         return prepare
 
