@@ -79,8 +79,8 @@ def _describe(compiled: Any) -> Row:
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
         "shared": compiled.metadata.shared,
-        "load": _widths("LDG|LDGSTS", text),
-        "store": _widths("STG", text),
+        "load": _widths("LDG|LDGSTS", text) or "TMA",
+        "store": _widths("STG", text) or "TMA",
         "multiplier": " ".join(sorted(set(re.findall(r"\b(HGMMA|[HD]MMA|[FD]FMA)\b", text)))),
         "serialised": len(products) > 1 and all("gsb0" in product for product in products),
     }

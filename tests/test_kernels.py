@@ -9,13 +9,22 @@ from support import integers, validate
 
 pytest.importorskip("triton")
 
-from machmeter_kernels import _packing
+from machmeter_kernels import _card, _packing
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
 from machmeter_kernels.transpose import transpose
 
 
+@pytest.fixture(params=["this card", "a card without TMA"])
+def either_path(request, triton_device, monkeypatch):
+    if request.param != "this card":
+        plain = _card.limits(torch.device(triton_device))._replace(has_tma=False)
+        monkeypatch.setattr(_card, "WITHOUT_A_CARD", plain)
+        monkeypatch.setattr(_card, "_ask", lambda device: plain)
+
+
+@pytest.mark.usefixtures("either_path")
 @pytest.mark.parametrize(
     ("m", "k", "n", "layout"),
     [
@@ -25,12 +34,19 @@ from machmeter_kernels.transpose import transpose
         (1, 70, 300, "TT"),
         (600, 3, 70, "TN"),
         (3, 4201, 70, "NT"),  # deep enough to be summed in parts
+        # Aligned, so that TMA can fetch them.
+        (1, 72, 200, "NT"),
+        (136, 200, 72, "NN"),
+        (72, 24, 136, "TT"),
+        (8, 4200, 80, "NT"),
+        (80, 4200, 8, "TN"),
     ],
 )
 def test_matmul(m, k, n, layout, kernel_precision, triton_device):
     validate(matmul_case(m, k, n, kernel_precision, layout), "machmeter", triton_device)
 
 
+@pytest.mark.usefixtures("either_path")
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize(("m", "k", "n"), [(131, 37, 129), (136, 64, 130), (7, 40, 136)])
 def test_matmul_with_packed_operands(m, k, n, layout, kernel_precision, triton_device, monkeypatch):
@@ -68,6 +84,15 @@ def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
     kernel(a[:, :0], b[:0], out)
     assert not whole.any()
     kernel(a[:0], b, out[:0])
+
+
+def test_matmul_keeps_within_aligned_windows(triton_device):
+    a, b = (integers(90, 96, device=triton_device).half()[5:, 8:] for _ in range(2))
+    whole = torch.zeros(80, 96, dtype=torch.float16, device=triton_device)
+    a, b, out = a[:67, :45], b[:45, :70], whole[3:70, 8:78]
+    expected = after_writing((a.float() @ b.float()).half(), out, whole)
+    matmul(a, b, out)
+    assert torch.equal(whole, expected)
 
 
 def test_copy2d_takes_stepped_and_broadcast_views(triton_device):

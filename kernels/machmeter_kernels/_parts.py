@@ -3,6 +3,9 @@
 The parts are kept at full precision and added in a fixed order, so results repeat bit for bit.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 import triton
 import triton.language as tl
@@ -12,7 +15,7 @@ from machmeter_kernels._tiles import Tiles
 
 FULL_ENOUGH_SHARE = 0.8  # beyond it, the pass that adds the parts costs more than they save
 MOST_RESIDENT_TILES = 2
-LEAST_STEPS = 16  # fewer would not repay filling the pipeline
+LEAST_DEPTH_BYTES = 2048  # less would not repay filling the pipeline
 INPUT_BYTES_FOR_EACH_PARTIAL_BYTE = 8
 BLOCK = 256
 
@@ -30,17 +33,27 @@ def part_depth(
     m: int, n: int, k: int, tiles: Tiles, dtype: torch.dtype, device: torch.device, batch: int = 1
 ) -> int:
     """The terms in each part, in whole tiles. It is k or more where one part is best."""
-    multiprocessors, shared_bytes = limits(device)
+    multiprocessors, shared_bytes, _ = limits(device)
     resident = min(MOST_RESIDENT_TILES, shared_bytes // tiles.staged_bytes(dtype))
     steps = triton.cdiv(k, tiles.k)
     count = batch * tiles.covering(m, n)
     part_bytes = m * n * sum_dtype(dtype).itemsize
     parts = min(
         resident * multiprocessors // count if count < FULL_ENOUGH_SHARE * multiprocessors else 1,
-        steps // LEAST_STEPS,
+        k * dtype.itemsize // LEAST_DEPTH_BYTES,
         (m + n) * k * dtype.itemsize // (INPUT_BYTES_FOR_EACH_PARTIAL_BYTE * part_bytes),
     )
     return int(triton.cdiv(steps, max(parts, 1)) * tiles.k)
+
+
+@contextlib.contextmanager
+def summed_into(out: torch.Tensor, count: int) -> Iterator[torch.Tensor]:
+    """That many matrices to write, whose sum `out` holds afterwards."""
+    if count == 1:
+        yield out[None]
+    else:
+        yield (parts := out.new_empty(count, *out.shape, dtype=sum_dtype(out.dtype)))
+        add_parts(parts, out)
 
 
 def add_parts(parts: torch.Tensor, out: torch.Tensor) -> None:

@@ -56,9 +56,9 @@ def choose_tiles(
     """The largest tile that fits in shared memory and still gives most of the card work."""
     itemsize = dtype.itemsize
     ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
-    multiprocessors, shared_bytes = limits(device)
+    multiprocessors, shared_bytes, _ = limits(device)
     for step in ladder:
-        tiles = step._replace(m=_shrink(step.m, m), n=_shrink(step.n, n), k=_shrink(step.k, k))
+        tiles = step._replace(m=shrink(step.m, m), n=shrink(step.n, n), k=shrink(step.k, k))
         tiles = tiles._replace(stages=min(tiles.stages, triton.cdiv(k, tiles.k) + 1))
         if (
             (wide_loads or step.k <= DEEPEST_NARROW)
@@ -83,5 +83,5 @@ def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device
     return tiles
 
 
-def _shrink(side: int, extent: int) -> int:
+def shrink(side: int, extent: int) -> int:
     return min(side, max(SMALLEST_SIDE, int(triton.next_power_of_2(extent))))

@@ -1,0 +1,123 @@
+"""Hopper's matmul. Its copy engine, TMA, fetches whole tiles and fills their edges with zeros."""
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from machmeter_kernels._alignment import elements, inside, multiples, rows_start_aligned
+from machmeter_kernels._card import limits
+from machmeter_kernels._parts import part_depth, summed_into
+from machmeter_kernels._tma_tiles import WGMMA_ROWS, choose_tma_tiles
+
+BAND_TILES = 16
+LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last part overshoots
+
+
+def suits_tma(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> bool:
+    if not limits(a.device).has_tma:
+        return False
+    if a.element_size() == 2:
+        return all(_has_lines(matrix) or _has_lines(matrix.T) for matrix in (a, b))
+    return tf32 and a.dtype == torch.float32 and _has_lines(a) and _has_lines(b.T)
+
+
+def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: int) -> None:
+    if len(out) < min(WGMMA_ROWS, out.shape[1]):  # tensor cores need 64 rows, but 8 columns
+        a, b, out = b.T, a.T, out.T
+    m, n = out.shape
+    tiles = choose_tma_tiles(m, n, k, out.dtype, out.device)
+    depth = part_depth(m, n, k, tiles, out.dtype, out.device)
+    a_by_k, b_by_k = _has_lines(a), _has_lines(b.T)
+    factors = (
+        _describe(a, tiles.m, tiles.k) if a_by_k else _describe(a.T, tiles.k, tiles.m),
+        _describe(b.T, tiles.n, tiles.k) if b_by_k else _describe(b, tiles.k, tiles.n),
+    )
+    sizes = (m, n, depth // tiles.k)
+    constants = (tiles.m, tiles.n, tiles.k, a_by_k, b_by_k, BAND_TILES)
+    options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+    with summed_into(out, triton.cdiv(k, depth)) as sums:
+        _multiply_fetched_tile[(tiles.covering(m, n), len(sums))](
+            *factors, sums, *sizes, *sums.stride(), multiples(sums[0]), *constants, **options
+        )
+
+
+def _has_lines(matrix: torch.Tensor) -> bool:
+    """Whether TMA can address it row by row."""
+    pitch = matrix.stride(0)
+    return (
+        rows_start_aligned(matrix)
+        and matrix.shape[1] <= pitch
+        and max(len(matrix), pitch) <= LARGEST_EXTENT
+    )
+
+
+def _describe(matrix: torch.Tensor, *tile: int) -> TensorDescriptor:
+    return TensorDescriptor.from_tensor(matrix, list(tile))
+
+
+@triton.jit
+def _multiply_fetched_tile(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    steps: tl.tensor,
+    out_stride_part: tl.tensor,
+    out_stride_m: tl.tensor,
+    out_stride_n: tl.tensor,
+    OUT_MULTIPLES: tl.constexpr,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    A_BY_K: tl.constexpr,
+    B_BY_K: tl.constexpr,
+    BAND: tl.constexpr,
+) -> None:
+    top, left = _corner(tl.program_id(0), m, n, TILE_M, TILE_N, BAND)
+    part = tl.program_id(1)
+    tl.assume(steps > 0)
+    total = _sum(a, b, top, left, part * steps, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
+    i = (top.to(tl.int64) + tl.arange(0, TILE_M))[:, None]
+    j = (left.to(tl.int64) + tl.arange(0, TILE_N))[None, :]
+    out = elements(out + part * out_stride_part, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
+    tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))
+
+
+@triton.jit
+def _corner(
+    tile: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    BAND: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Tiles go in bands of rows, so that those in flight share their operands through L2."""
+    down, across = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
+    row, column = tl.swizzle2d(tile // across, tile % across, down, across, BAND)
+    return row * TILE_M, column * TILE_N
+
+
+@triton.jit
+def _sum(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    top: tl.tensor,
+    left: tl.tensor,
+    first_step: tl.tensor,
+    steps: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    A_BY_K: tl.constexpr,
+    B_BY_K: tl.constexpr,
+) -> tl.tensor:
+    total = tl.zeros((TILE_M, TILE_N), tl.float32)
+    for step in range(steps):
+        depth = (first_step + step) * TILE_K
+        a_values = a.load([top, depth]) if A_BY_K else a.load([depth, top]).T
+        b_values = b.load([left, depth]).T if B_BY_K else b.load([depth, left])
+        total = tl.dot(a_values, b_values, total, input_precision="tf32")
+    return total
