@@ -86,6 +86,16 @@ def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
     kernel(a[:0], b, out[:0])
 
 
+@pytest.mark.parametrize(("m", "k", "n", "layout"), [(500, 72, 504, "NT"), (504, 8, 512, "TN")])
+def test_matmul_with_more_large_tiles_than_multiprocessors(
+    m, k, n, layout, triton_device, monkeypatch
+):
+    small = _card.limits(torch.device(triton_device))._replace(multiprocessors=2)
+    monkeypatch.setattr(_card, "WITHOUT_A_CARD", small)
+    monkeypatch.setattr(_card, "_ask", lambda device: small)
+    validate(matmul_case(m, k, n, "float16", layout), "machmeter", triton_device)
+
+
 def test_matmul_keeps_within_aligned_windows(triton_device):
     a, b = (integers(90, 96, device=triton_device).half()[5:, 8:] for _ in range(2))
     whole = torch.zeros(80, 96, dtype=torch.float16, device=triton_device)

@@ -51,6 +51,9 @@ def summed_into(out: torch.Tensor, count: int) -> Iterator[torch.Tensor]:
     """That many matrices to write, whose sum `out` holds afterwards."""
     if count == 1:
         yield out[None]
+    elif out.stride(0) < out.stride(1):  # the parts follow it, so that adding them streams
+        with summed_into(out.T, count) as parts:
+            yield parts.mT
     else:
         yield (parts := out.new_empty(count, *out.shape, dtype=sum_dtype(out.dtype)))
         add_parts(parts, out)

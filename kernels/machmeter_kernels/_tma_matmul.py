@@ -5,10 +5,17 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from machmeter_kernels._alignment import elements, inside, multiples, rows_start_aligned
+from machmeter_kernels._alignment import (
+    elements,
+    inside,
+    multiples,
+    rows_end_aligned,
+    rows_start_aligned,
+)
 from machmeter_kernels._card import limits
 from machmeter_kernels._parts import part_depth, summed_into
-from machmeter_kernels._tma_tiles import WGMMA_ROWS, choose_tma_tiles
+from machmeter_kernels._tiles import Tiles
+from machmeter_kernels._tma_tiles import LARGEST, WGMMA_ROWS, choose_tma_tiles
 
 BAND_TILES = 16
 LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last part overshoots
@@ -36,10 +43,26 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
     sizes = (m, n, depth // tiles.k)
     constants = (tiles.m, tiles.n, tiles.k, a_by_k, b_by_k, BAND_TILES)
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+    programs = limits(out.device).multiprocessors
+    if _suits_persistence(out, tiles, programs):
+        halves = _describe(out, tiles.m, tiles.n // 2)
+        _multiply_in_turn[(programs,)](*factors, halves, *sizes, programs, *constants, **options)
+        return
     with summed_into(out, triton.cdiv(k, depth)) as sums:
         _multiply_fetched_tile[(tiles.covering(m, n), len(sums))](
             *factors, sums, *sizes, *sums.stride(), multiples(sums[0]), *constants, **options
         )
+
+
+def _suits_persistence(out: torch.Tensor, tiles: Tiles, programs: int) -> bool:
+    """The largest tile has its multiprocessor to itself, so nothing else would hide its store."""
+    return (
+        (tiles.m, tiles.n) == (LARGEST.m, LARGEST.n)
+        and tiles.covering(*out.shape) > programs
+        and out.element_size() == 2  # a wider half tile does not fit beside the pipeline
+        and _has_lines(out)
+        and rows_end_aligned(out)  # so that the edge falls between two runs of 16 bytes
+    )
 
 
 def _has_lines(matrix: torch.Tensor) -> bool:
@@ -83,6 +106,36 @@ def _multiply_fetched_tile(
     j = (left.to(tl.int64) + tl.arange(0, TILE_N))[None, :]
     out = elements(out + part * out_stride_part, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
     tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))
+
+
+@triton.jit
+def _multiply_in_turn(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    m: tl.tensor,
+    n: tl.tensor,
+    steps: tl.tensor,
+    PROGRAMS: tl.constexpr,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    A_BY_K: tl.constexpr,
+    B_BY_K: tl.constexpr,
+    BAND: tl.constexpr,
+) -> None:
+    """Each program takes tile after tile, and fetches for the next while it stores the last."""
+    # A count of its own keeps the store from depending on the fetches, which run ahead.
+    stored = tl.program_id(0) - PROGRAMS
+    count = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
+    for tile in tl.range(tl.program_id(0), count, PROGRAMS, flatten=True):
+        top, left = _corner(tile, m, n, TILE_M, TILE_N, BAND)
+        total = _sum(a, b, top, left, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
+        stored += PROGRAMS
+        top, left = _corner(stored, m, n, TILE_M, TILE_N, BAND)
+        first, second = total.reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
+        out.store([top, left], first.to(out.dtype))
+        out.store([top, left + TILE_N // 2], second.to(out.dtype))
 
 
 @triton.jit
