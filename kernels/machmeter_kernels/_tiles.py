@@ -38,7 +38,7 @@ HALF_TILES = (
     Tiles(64, 64, 64, 4, 4),
 )
 TF32_TILES = (Tiles(128, 256, 32, 8, 3), Tiles(128, 128, 32, 8, 3), Tiles(64, 64, 32, 4, 3))
-FLOAT32_TILES = (Tiles(64, 128, 32, 4, 3), Tiles(32, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
+FLOAT32_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 64, 4, 3))
 FLOAT64_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
 
 
