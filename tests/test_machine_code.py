@@ -59,8 +59,9 @@ def test_transposes_move_16_bytes_an_access():
     assert [(launch["load"], launch["store"]) for launch in launches] == [([16], [16])] * 4
 
 
-def test_a_memory_bound_contraction_is_one_wide_kernel():
-    (launch,) = compiled("workloads.Tccg", "^abcd-eb-aecd-float16")
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+def test_a_memory_bound_contraction_is_one_wide_kernel(precision):
+    (launch,) = compiled("workloads.Tccg", f"^abcd-eb-aecd-{precision}")
     assert (launch["multiplier"], launch["load"], launch["store"]) == ("HGMMA", [16], [16])
 
 

@@ -26,7 +26,7 @@ def plan_direct(
     if size(groups["n"]) > size(groups["m"]):  # Hopper's tensor cores need 64 rows, but 8 columns
         swapped = plan_direct(with_inputs_swapped(groups), dtype, device, tf32)
         return lambda a, b, out: swapped(b, a, out)
-    groups, copied, weave = order_modes(groups, dtype)
+    groups, copied, weave = order_modes(groups, dtype, tf32)
     return staged(
         groups, copied, dtype, lambda final: _plan_launch(final, weave, dtype, device, tf32)
     )
@@ -56,6 +56,7 @@ def _plan_launch(
         index_type(max(parts * depth, farthest_reach(groups))),
         "tf32" if tf32 else "ieee",
         sum_type(dtype),
+        tf32 and walk(k, A)[1] != 1,
     )  # fmt: skip
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
@@ -94,6 +95,7 @@ def _contract_tile(
     INDEX_TYPE: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM_TYPE: tl.constexpr,
+    A_IN_REGISTERS: tl.constexpr,
 ) -> None:
     tiles_m: tl.constexpr = (M + TILE_M - 1) // TILE_M
     tiles_n: tl.constexpr = (N + TILE_N - 1) // TILE_N
@@ -113,6 +115,11 @@ def _contract_tile(
         b_tile = b + offset(depth, K_IN_B)[:, None]
         a_values = tl.load(a_tile, mask=i_inside & (depth < K)[None, :], other=0.0)
         b_values = tl.load(b_tile, mask=j_inside & (depth < K)[:, None], other=0.0)
+        if A_IN_REGISTERS:
+            # From shared memory, TF32 tensor cores read only along k. Any arithmetic sends a through
+            # registers instead, and this drops just the bits that they would ignore.
+            bits = a_values.to(tl.int32, bitcast=True) & -(2**13)
+            a_values = bits.to(tl.float32, bitcast=True)
         total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)
 
     values = total.to(out.dtype.element_ty)

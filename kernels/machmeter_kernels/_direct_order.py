@@ -20,7 +20,9 @@ Weave = tuple[int, int]
 NO_WEAVE = (1, 1)
 
 
-def order_modes(groups: Groups, dtype: torch.dtype) -> tuple[Groups, list[int], Weave]:
+def order_modes(
+    groups: Groups, dtype: torch.dtype, tf32: bool = False
+) -> tuple[Groups, list[int], Weave]:
     """The groups in order, the inputs to copy first, and the weave of m."""
     counts = [element_count(groups, tensor) for tensor in TENSORS]
     may_copy = sum(counts) * dtype.itemsize >= LEAST_BYTES_FOR_COPIES
@@ -38,13 +40,15 @@ def order_modes(groups: Groups, dtype: torch.dtype) -> tuple[Groups, list[int], 
     weave = NO_WEAVE if A in small else _choose_weave(groups, dtype)
     if weave != NO_WEAVE:
         groups["m"] = _woven(groups["m"], weave)
-    copied = [
-        tensor
-        for tensor in (A, B)
-        if may_copy
-        and not (_loads_whole(groups, tensor, dtype) if tensor in small else _leads(groups, tensor))
-    ]
-    return groups, copied, weave
+
+    def is_well_laid(tensor: int) -> bool:
+        if tensor in small:
+            return _loads_whole(groups, tensor, dtype)
+        if tf32 and tensor == B and groups["k"]:  # unlike a, it cannot come through registers
+            return groups["k"][0].strides[B] == 1
+        return _leads(groups, tensor)
+
+    return groups, [t for t in (A, B) if may_copy and not is_well_laid(t)], weave
 
 
 def _choose_weave(groups: Groups, dtype: torch.dtype) -> Weave:

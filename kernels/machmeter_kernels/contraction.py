@@ -23,8 +23,8 @@ from machmeter_kernels._through_cublas import Arrangement, arrange, plan_through
 # Times are estimated in bytes of memory traffic. These are the FLOPs that the direct kernel and
 # cuBLAS each did on an H200 in the time of one byte, by element size and TF32.
 FLOPS_A_BYTE = {
-    (2, False): (85, 180),
-    (4, True): (14, 85),
+    (2, False): (95, 180),
+    (4, True): (50, 85),
     (4, False): (6, 12),
     (8, False): (12, 13),
 }
