@@ -10,6 +10,7 @@ from machmeter_kernels._equation import (
     A,
     B,
     Groups,
+    element_count,
     farthest_reach,
     modes_of,
     with_inputs_swapped,
@@ -23,13 +24,25 @@ from machmeter_kernels._tiles import choose_tiles, with_rows
 def plan_direct(
     groups: Groups, dtype: torch.dtype, device: torch.device, tf32: bool
 ) -> Contraction:
-    if size(groups["n"]) > size(groups["m"]):  # Hopper's tensor cores need 64 rows, but 8 columns
+    if _is_wider_than_tall(groups):
         swapped = plan_direct(with_inputs_swapped(groups), dtype, device, tf32)
         return lambda a, b, out: swapped(b, a, out)
     groups, copied, weave = order_modes(groups, dtype, tf32)
     return staged(
         groups, copied, dtype, lambda final: _plan_launch(final, weave, dtype, device, tf32)
     )
+
+
+def copied_elements(groups: Groups, dtype: torch.dtype, tf32: bool) -> int:
+    """What `plan_direct` would permute before its product."""
+    if _is_wider_than_tall(groups):
+        groups = with_inputs_swapped(groups)
+    return sum(element_count(groups, tensor) for tensor in order_modes(groups, dtype, tf32)[1])
+
+
+def _is_wider_than_tall(groups: Groups) -> bool:
+    """Hopper's tensor cores need 64 rows, but 8 columns."""
+    return size(groups["n"]) > size(groups["m"])
 
 
 def _plan_launch(
@@ -116,8 +129,8 @@ def _contract_tile(
         a_values = tl.load(a_tile, mask=i_inside & (depth < K)[None, :], other=0.0)
         b_values = tl.load(b_tile, mask=j_inside & (depth < K)[:, None], other=0.0)
         if A_IN_REGISTERS:
-            # From shared memory, TF32 tensor cores read only along k. Any arithmetic sends a through
-            # registers instead, and this drops just the bits that they would ignore.
+            # From shared memory, TF32 tensor cores read only along k. Any arithmetic sends the
+            # tile through registers instead, and this drops just the bits that they would ignore.
             bits = a_values.to(tl.int32, bitcast=True) & -(2**13)
             a_values = bits.to(tl.float32, bitcast=True)
         total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from machmeter_kernels._checks import check_operands
-from machmeter_kernels._direct import plan_direct
+from machmeter_kernels._direct import copied_elements, plan_direct
 from machmeter_kernels._equation import (
     TENSORS,
     Groups,
@@ -92,7 +92,9 @@ def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrange
     if direct <= traffic or too_large:  # cuBLAS takes 32-bit extents and pitches
         return None
     arrangement = arrange(groups, dtype)
-    copies = 2 * arrangement.copied_elements * dtype.itemsize
+    copies = (
+        2 * (arrangement.copied_elements - copied_elements(groups, dtype, tf32)) * dtype.itemsize
+    )
     launches = LAUNCH_BYTES * len(arrangement.copied)
     return arrangement if max(product, traffic) + copies + launches < direct else None
 
