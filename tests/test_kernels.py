@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from machmeter.operations import copy2d_case, matmul_case
+from machmeter.errors import TooLarge
+from machmeter.operations import contraction_case, copy2d_case, matmul_case, transpose_case
 from strided import after_writing
 from support import integers, validate
 
@@ -139,6 +140,26 @@ def test_offsets_beyond_32_bits():
     assert torch.equal(copied, a)
     transpose(a, (1, 0), transposed := a.new_empty(48, 5))
     assert torch.equal(transposed, a.T)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "case",
+    [
+        copy2d_case(46400, 46401, "float16", "row"),
+        copy2d_case(46400, 46401, "float16", "transposing"),
+        transpose_case("abc->cab", "float16", a=1300, b=1290, c=1288),
+        matmul_case(46400, 16, 46400, "float16"),
+        matmul_case(2**21 + 8, 1025, 16, "float16"),
+        contraction_case("adb,cd->cba", "float16", a=4104, b=4096, c=8, d=128),
+    ],
+    ids=lambda case: case.label,
+)
+def test_more_elements_than_32_bits_can_count(case):
+    try:
+        validate(case, "machmeter", "cuda")
+    except TooLarge as refusal:
+        pytest.skip(str(refusal))
 
 
 def test_what_is_not_supported_is_a_clear_error():
