@@ -10,7 +10,7 @@ from support import integers, validate
 
 pytest.importorskip("triton")
 
-from machmeter_kernels import _card, _packing
+from machmeter_kernels import _card, _packing, _shifted_transpose
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
@@ -122,6 +122,28 @@ def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_devic
     whole = torch.zeros_like(src)
     expected = after_writing(src[window], whole[window], whole)
     copy2d(src[window], whole[window])
+    assert torch.equal(whole, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    ("rows", "columns", "pitches"),
+    [
+        (64, 64, (65, 67)),
+        (113, 112, (115, 114)),  # whole tiles, and a row more
+        (70, 113, (72, 117)),  # only the output is unaligned
+        (67, 169, (70, 176)),  # only the source is
+        (131, 65, (64, 65)),  # the source's lines overlap
+    ],
+)
+def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, dtype, triton_device):
+    length = (columns - 1) * pitches[0] + rows
+    values = (torch.arange(length, device=triton_device) % 2039).to(dtype)
+    src = values.as_strided((rows, columns), (1, pitches[0]))
+    whole = torch.full((rows + 1, pitches[1]), -1, dtype=dtype, device=triton_device)
+    assert _shifted_transpose.suits_shifting(src, out := whole[:rows, :columns])
+    expected = after_writing(src, out, whole)
+    copy2d(src, out)
     assert torch.equal(whole, expected)
 
 

@@ -42,6 +42,12 @@ def test_a_ragged_copy_is_wide_but_for_its_edge():
         assert launch["load"] == launch["store"] == [2, 16]
 
 
+def test_an_unaligned_transposing_copy_is_wide_but_for_the_ends_of_its_rows():
+    half, single = compiled("copy2d.GpuCold", "4097-float(16|32)-transposing")[::-1]
+    assert (half["load"], half["store"], half["spilled"]) == ([2, 16], [2, 16], 0)
+    assert (single["load"], single["store"], single["spilled"]) == ([4, 16], [4, 16], 0)
+
+
 def test_matmul_loads_unaligned_and_tf32_operands_whole():
     launches = compiled("matmul.GpuHot", "1023x1023x1023|3072-tf32-NN")
     products = [launch for launch in launches if launch["multiplier"]]

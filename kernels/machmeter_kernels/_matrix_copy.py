@@ -11,6 +11,7 @@ from machmeter_kernels._alignment import (
     rows_end_aligned,
     rows_start_aligned,
 )
+from machmeter_kernels._shifted_transpose import suits_shifting, transpose_shifted
 
 TRANSPOSING_SIDE = 64
 STREAMING_TILE_ELEMENTS = 1024
@@ -22,6 +23,9 @@ def copy_rows(src: torch.Tensor, out: torch.Tensor) -> None:
     transposing = src.stride(0) < src.stride(1) and rows > 1
     lines = (src.T if transposing else src, out)
     aligned = all(map(rows_start_aligned, lines))
+    if transposing and not aligned and suits_shifting(src, out):
+        transpose_shifted(src, out)
+        return
     if transposing:
         # Square, so that both the reads and the writes cover whole cache lines.
         tile_rows, tile_columns, warps = TRANSPOSING_SIDE, TRANSPOSING_SIDE, 8
