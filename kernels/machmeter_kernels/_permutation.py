@@ -26,6 +26,7 @@ from machmeter_kernels._modes import (
 SRC, OUT = range(2)
 # Enough that the last tile across wastes little, yet tiles that share lines run close in time.
 ENOUGH_ACROSS = 512
+MOST_OVERHANG = 1.1
 STREAMING_RUN = 128  # elements that a tile should read without a gap
 
 Permutation = Callable[[torch.Tensor, torch.Tensor], None]
@@ -52,9 +53,20 @@ def _deal(modes: Group) -> tuple[Group, Group]:
     across, free = list(modes[:1]), list(modes[1:])
     while free and size(tuple(across)) < ENOUGH_ACROSS:
         group, tensor = (down, SRC) if size(tuple(down)) < size(tuple(across)) else (across, OUT)
-        group.append(by_stride(free, tensor)[0])
-        free.remove(group[-1])
+        mode = by_stride(free, tensor)[0]
+        if tensor == OUT and _is_better_left(tuple(across), mode):
+            break
+        group.append(mode)
+        free.remove(mode)
     return (*down, *by_stride(free, SRC)), tuple(across)
+
+
+def _is_better_left(across: Group, mode: Mode) -> bool:
+    """A mode beyond a gap lengthens no run of the output, so it can only help to fill the tiles."""
+    length = size(across)
+    covered = triton.cdiv(length, TRANSPOSING_SIDE) * TRANSPOSING_SIDE
+    after_a_gap = mode.strides[OUT] != length * across[0].strides[OUT]
+    return after_a_gap and length >= TRANSPOSING_SIDE and covered <= MOST_OVERHANG * length
 
 
 def _choose_tile(modes: Group, down: Group, across: Group) -> tuple[int, int, int]:
