@@ -45,5 +45,6 @@ for dtype in (HALF, SINGLE):
     ):
         terms = equation.replace("->", ",").split(",")
         contract(equation, *(tensor(dtype, *map(extents.get, term)) for term in terms), tf32=True)
+contract("mk,kn->mn", tensor(HALF, 12008, 88), tensor(HALF, 88, 84), tensor(HALF, 12008, 84))
 torch.cuda.synchronize()
 print("launched them all")

@@ -141,7 +141,8 @@ def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, dty
     values = (torch.arange(length, device=triton_device) % 2039).to(dtype)
     src = values.as_strided((rows, columns), (1, pitches[0]))
     whole = torch.full((rows + 1, pitches[1]), -1, dtype=dtype, device=triton_device)
-    assert _shifted_transpose.suits_shifting(src, out := whole[:rows, :columns])
+    out = whole[:rows, :columns]
+    assert _shifted_transpose.suits_shifting(src, out)
     expected = after_writing(src, out, whole)
     copy2d(src, out)
     assert torch.equal(whole, expected)

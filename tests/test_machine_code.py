@@ -71,6 +71,12 @@ def test_a_memory_bound_contraction_is_one_wide_kernel(precision):
     assert (launch["multiplier"], launch["load"], launch["store"]) == ("HGMMA", [16], [16])
 
 
+def test_a_shallow_contraction_with_narrow_loads_does_not_spill():
+    shape = ["mk,kn->mn", "m=100001", "k=95", "n=97"]
+    *_, launch = compiled("contraction", "", "h100", "--dtype", "float16", "--shape", *shape)
+    assert (launch["load"], launch["spilled"]) == ([2], 0)
+
+
 def test_a_compute_bound_contraction_permutes_and_calls_cublas():
     launches = compiled("workloads.Tccg", "^abcd-aebf-dfce-float16")
     assert {launch["kernel"] for launch in launches} == {"_permute_tile", "cuBLAS"}

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from machmeter_kernels._direct_order import NO_WEAVE, Weave, order_modes
+from machmeter_kernels._direct_order import NO_WEAVE, Weave, loads_whole, order_modes
 from machmeter_kernels._equation import (
     OUT,
     A,
@@ -18,7 +18,7 @@ from machmeter_kernels._equation import (
 from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
 from machmeter_kernels._parts import add_parts, part_depth, sum_dtype, sum_type
 from machmeter_kernels._staging import Contraction, staged
-from machmeter_kernels._tiles import choose_tiles, with_rows
+from machmeter_kernels._tiles import choose_tiles, lightened, with_rows
 
 
 def plan_direct(
@@ -52,6 +52,8 @@ def _plan_launch(
     sizes = size(m), size(n), size(k)
     aligned = all(each % 16 == 0 for each in sizes)
     tiles = choose_tiles(*sizes, dtype, device, tf32=tf32, wide_loads=aligned, batch=size(batch))
+    if dtype.itemsize == 2 and k and loads_whole(groups, A, dtype):  # else four warps would spill
+        tiles = lightened(tiles, size(k))
     tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
     depth = part_depth(*sizes, tiles, dtype, device, size(batch))
     out_modes = by_stride(modes_of(groups, OUT), OUT)

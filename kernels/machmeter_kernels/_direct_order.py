@@ -43,7 +43,7 @@ def order_modes(
 
     def is_well_laid(tensor: int) -> bool:
         if tensor in small:
-            return _loads_whole(groups, tensor, dtype)
+            return loads_whole(groups, tensor, dtype)
         if tf32 and tensor == B and groups["k"]:  # unlike a, it cannot come through registers
             return groups["k"][0].strides[B] == 1
         return _leads(groups, tensor)
@@ -88,7 +88,7 @@ def _leads(groups: Groups, tensor: int) -> bool:
     return not sides or any(side[0] == fastest[0] for side in sides)
 
 
-def _loads_whole(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
+def loads_whole(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
     """TF32 tensor cores read along k only, so four-byte elements must lie that way."""
     names = GROUPS_OF[tensor]
     walks = {name: walk(groups[name], tensor) for name in names}

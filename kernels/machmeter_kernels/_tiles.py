@@ -38,6 +38,7 @@ HALF_TILES = (
     Tiles(64, 64, 64, 4, 4),
 )
 TF32_TILES = (Tiles(128, 256, 32, 8, 3), Tiles(128, 128, 32, 8, 3), Tiles(64, 64, 32, 4, 3))
+LIGHT = Tiles(128, 128, 32, 4, 3)
 FLOAT32_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 64, 4, 3))
 FLOAT64_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
 
@@ -68,6 +69,15 @@ def choose_tiles(
         ):
             break
     return tiles
+
+
+def lightened(tiles: Tiles, k: int) -> Tiles:
+    """A shallow product mostly waits for memory, which more and smaller programs hide better."""
+    if k > SHALLOW or (tiles.m, tiles.n) != (LIGHT.m, LIGHT.n):
+        return tiles
+    steps = triton.cdiv(k, LIGHT.k)
+    rows = LIGHT.m // 2 if steps == 1 else LIGHT.m
+    return LIGHT._replace(m=rows, k=shrink(LIGHT.k, k), stages=min(LIGHT.stages, steps + 1))
 
 
 def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device) -> Tiles:
