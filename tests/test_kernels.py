@@ -125,7 +125,6 @@ def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_devic
     assert torch.equal(whole, expected)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize(
     ("rows", "columns", "pitches"),
     [
@@ -136,11 +135,11 @@ def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_devic
         (131, 65, (64, 65)),  # the source's lines overlap
     ],
 )
-def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, dtype, triton_device):
+def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, triton_device):
     length = (columns - 1) * pitches[0] + rows
-    values = (torch.arange(length, device=triton_device) % 2039).to(dtype)
+    values = torch.arange(length, dtype=torch.float32, device=triton_device)
     src = values.as_strided((rows, columns), (1, pitches[0]))
-    whole = torch.full((rows + 1, pitches[1]), -1, dtype=dtype, device=triton_device)
+    whole = torch.full((rows + 1, pitches[1]), -1.0, device=triton_device)
     out = whole[:rows, :columns]
     assert _shifted_transpose.suits_shifting(src, out)
     expected = after_writing(src, out, whole)

@@ -23,7 +23,8 @@ def suits_shifting(src: torch.Tensor, out: torch.Tensor) -> bool:
     pitches = src.stride(1), out.stride(0)
     return (
         src.shape == out.shape
-        and out.element_size() <= 4  # wider elements are moved well enough singly
+        # Narrower elements make the gather cost what it saves, and wider ones move well singly.
+        and out.element_size() == 4
         and src.stride(0) == out.stride(1) == 1
         and not any(matrix.data_ptr() % ACCESS_BYTES for matrix in (src, out))
         and min(rows, columns, pitches[0]) >= LINES
