@@ -9,8 +9,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from studies.made_up_history import write_history
 
 import histories
+from asv_project import MACHMETER
 from histories import NAME, SUBJECT
 from machmeter.asv_glue.project import Commit
 from machmeter.report.history import load_tracks
@@ -118,3 +120,18 @@ def test_results_of_the_first_format_open_whole():
 def test_bad_input_is_one_line_and_status_2(history, arguments, cause):
     (line,) = history.report(*arguments, status=2).splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("fields", "roof"),
+    [({"cache": "cold"}, 5000e9), ({}, 4000e9), ({"cache": "cold", "overhead": True}, 4000e9)],
+)
+def test_only_a_cold_copy_on_the_device_raises_the_memorys_roof(fields, roof, tmp_path):
+    def edit(place, record):
+        if record["case"] == "size1":
+            record.update(flops=0, seconds=record["bytes"] / 5000e9, **fields)
+
+    write_history(tmp_path, ["One"], 1, ("torch",), edit)
+    done = subprocess.check_output([*MACHMETER, "report", "--format=json"], cwd=tmp_path)
+    (row,) = (row for row in json.loads(done) if row["case"] == "copy")
+    assert row["ceiling_share"] == pytest.approx(4000e9 / roof, rel=0.01)

@@ -8,8 +8,9 @@ from machmeter.implementations.matmul import with_torch
 from machmeter.measuring import measure
 from machmeter.operations import MATMUL, copy2d_case, matmul_case
 
-COPY_BYTES = 2**30
-COPY_CASE = copy2d_case(16384, 16384, "float32")  # as many
+# Far more than L2 holds. Larger is not safer: an H100 copies 1 GiB at four fifths of this rate.
+COPY_BYTES = 2**28
+COPY_CASES = tuple(copy2d_case(side, side, "float32") for side in (8192, 16384))
 
 
 def product_case(precision: str) -> Case:

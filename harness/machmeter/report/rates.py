@@ -1,6 +1,6 @@
 """Turns stored seconds into rates, shares of the measured ceiling and ratios to the vendor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -22,12 +22,12 @@ class Ceilings:
     def by_card(cls, track: Track) -> dict[str, Self]:
         """The best ever stored for each model of card: a slow library must not lower its roof."""
         found: dict[str, Self] = {}
-        for series in track.series.values():
-            if not series.key[0].startswith(CEILINGS) or not series.work:
-                continue
-            for point in series.points:
-                if point.seconds:
-                    found.setdefault(model_of(point), cls())._raise(series, point.seconds)
+        for series, model, seconds in _times(track, _is_ceiling):
+            found.setdefault(model, cls())._raise(series, seconds)
+        # A cold copy shows what the memory can do, but not that it can do no more.
+        for series, model, seconds in _times(track, _is_cold_copy):
+            if model in found and found[model].bytes_per_second:
+                found[model]._raise(series, seconds)
         return found
 
     def least_seconds(self, series: Series) -> float | None:
@@ -45,6 +45,20 @@ class Ceilings:
             self.flops_per_second[precision] = max(best, flops / seconds)
         else:
             self.bytes_per_second = max(self.bytes_per_second or 0, series.work["bytes"] / seconds)
+
+
+def _times(track: Track, wanted: Callable[[Series], bool]) -> Iterator[tuple[Series, str, float]]:
+    for series in track.series.values():
+        if series.work and wanted(series):
+            yield from ((series, model_of(p), p.seconds) for p in series.points if p.seconds)
+
+
+def _is_ceiling(series: Series) -> bool:
+    return series.key[0].startswith(CEILINGS)
+
+
+def _is_cold_copy(series: Series) -> bool:
+    return series.work["cache"] == "cold" and not series.work["flops"] and not is_overhead(series)
 
 
 def model_of(point: Point) -> str:
