@@ -16,6 +16,7 @@ from contextlib import closing
 from machmeter import ceilings
 from machmeter.asv_glue.suite import Suite
 from machmeter.asv_glue.versions import card_versions, library_versions
+from machmeter.card import card_is_present
 from machmeter.cli.families import suites
 from machmeter.core import Case
 from machmeter.errors import one_line
@@ -115,6 +116,8 @@ def main() -> None:
         if not (found := [name for name in classes if name.lower().startswith(asked.lower())]):
             parser.error(f"no class begins with {asked!r}; choose from {', '.join(classes)}")
         chosen += found
+    if not card_is_present():
+        parser.error("there is no GPU")
     preload()
     print(isolated(card_versions, TIMEOUT_SECONDS) | library_versions())
     failed = False
