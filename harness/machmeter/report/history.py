@@ -97,7 +97,20 @@ def load_tracks(results_dir: Path, repository: Repository, only: Container[str])
         tracks[name] = track = tracks.pop(name, None) or Track(*name)
         commit = known[places[result.commit_hash]]
         _add(track, commit, result, _records_of(result, record_files[commit.short]))
+    for name, newest in {(r.params["machine"], r.env_name): r for r in results}.items():
+        _order_as_listed(tracks[name], newest)
     return [track for track in reversed(tracks.values()) if track.series]
+
+
+def _order_as_listed(track: Track, result: Any) -> None:
+    """Otherwise the rows that an early run selected would come before the rest of their class."""
+    keys = (
+        row.key
+        for benchmark in result.get_all_result_keys()
+        for row in rows_of(benchmark, result.get_result_params(benchmark))
+    )
+    listed = {key: track.series[key] for key in keys if key and key in track.series}
+    track.series = listed | track.series
 
 
 def _records_of(result: Any, paths: Sequence[Path]) -> dict[Key, list[Record]]:
