@@ -21,6 +21,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the example history is of earlier commits
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
