@@ -37,9 +37,11 @@ function drawRoofline(element) {
     const x = (dot) => dot.flops / dot.bytes;
     const [least, most] = span(products.map(x));
     const precisions = Object.keys(arithmetic).filter((p) => products.some((d) => d.precision === p));
-    const roofs = groupClose(precisions, arithmetic).map(([names, peak]) => {
+    const roofs = groupClose(precisions, arithmetic).map(([names, peak], place, groups) => {
       const corners = [least, Math.min(Math.max(peak / memory, least), most), most];
-      return roof(names, corners, corners.map((at) => Math.min(peak, at * memory) / 1e12));
+      const line = roof(names, corners, corners.map((at) => Math.min(peak, at * memory) / 1e12));
+      const crowded = place > 0 && peak > 0.6 * groups[place - 1][1];
+      return crowded ? { ...line, textposition: "bottom left" } : line;
     });
     const y = (dot) => dot.flops / dot.seconds / 1e12;
     const axis = (text) => ({ type: "log", title: { text }, dtick: "D2", minorloglabels: "complete" });
@@ -61,7 +63,7 @@ function drawRoofline(element) {
 
 const span = (values) => [Math.min(...values) / 2, Math.max(...values) * 2];
 
-// Roofs so close that their labels would overlap share one line, at the higher.
+// Roofs too close to tell apart share one line, at the higher.
 function groupClose(precisions, rates) {
   const groups = [];
   for (const name of precisions.sort((a, b) => rates[b] - rates[a])) {
