@@ -24,6 +24,6 @@ class Contraction(Suite):
     param_names = ("case", "cache")
     implementations = (contraction_steps.COLD_CACHE, contraction_steps.WARM_CACHE)
     cases = (
-        tccg("abcdef-dega-gfbc", "float16"),  # direct
-        tccg("ab-acd-dbc", "float16"),  # through cuBLAS
+        tccg("abcdef-dega-gfbc", "float16"),  # many modes
+        tccg("ab-acd-dbc", "float16"),  # a permuted input, and a sum in parts
     )

@@ -52,7 +52,7 @@ class Wide(Cold):
     cases = tuple(matmul_case(*shape, p) for shape in EIGEN_SHAPES for p in ("float32", "float64"))
 
 
-# No rule was fitted to the cases of the next three classes.
+# The next three classes show whether the rules hold away from the suite's extents.
 class OtherProducts(Cold):
     cases = (
         matmul_case(8, 3584, 18944, "bfloat16", "NT"),
