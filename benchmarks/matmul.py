@@ -3,10 +3,8 @@
 from machmeter.asv_glue.suite import Suite
 from machmeter.operations import matmul_case
 
-HIDET_FLOAT16 = (
-    matmul_case(1024, 1024, 1024, "float16"),
-    matmul_case(1024, 768, 3072, "float16"),
-)
+HIDET_SHAPES = ((1024, 1024, 1024), (1024, 768, 3072))
+HIDET_FLOAT16 = tuple(matmul_case(*shape, "float16") for shape in HIDET_SHAPES)
 
 
 class GpuHot(Suite):

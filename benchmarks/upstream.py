@@ -5,6 +5,7 @@ from machmeter.implementations import cublaslt_steps, cutensor_steps
 from machmeter.operations import addmm_case, copy2d_case, matmul_case
 
 from .contraction import EIGEN_CASES, eigen
+from .matmul import HIDET_SHAPES
 
 
 class Hidet(Suite):
@@ -17,7 +18,7 @@ class Hidet(Suite):
     cases = tuple(
         matmul_case(*shape, precision)
         for precision in ("float16", "tf32")
-        for shape in ((1024, 1024, 1024), (1024, 768, 3072))
+        for shape in HIDET_SHAPES
     )
 
 

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from benchmarks.contraction import EIGEN_SHAPES
 from benchmarks.copy2d import LAYOUTS
+from benchmarks.matmul import HIDET_SHAPES
 
 from machmeter.asv_glue.suite import Suite
 from machmeter.operations import contraction_case, copy2d_case, matmul_case, transpose_case
 
-HIDET_SHAPES = ((1024, 1024, 1024), (1024, 768, 3072))
 HALVES = ("float16", "bfloat16")
 
 
