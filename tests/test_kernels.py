@@ -17,12 +17,20 @@ from machmeter_kernels.matmul import matmul
 from machmeter_kernels.transpose import transpose
 
 
+@pytest.fixture
+def change_limits(triton_device, monkeypatch):
+    def change(**fields):
+        changed = _card.limits(torch.device(triton_device))._replace(**fields)
+        monkeypatch.setattr(_card, "WITHOUT_A_CARD", changed)
+        monkeypatch.setattr(_card, "_ask", lambda device: changed)
+
+    return change
+
+
 @pytest.fixture(params=["this card", "a card without TMA"])
-def either_path(request, triton_device, monkeypatch):
+def either_path(request, change_limits):
     if request.param != "this card":
-        plain = _card.limits(torch.device(triton_device))._replace(has_tma=False)
-        monkeypatch.setattr(_card, "WITHOUT_A_CARD", plain)
-        monkeypatch.setattr(_card, "_ask", lambda device: plain)
+        change_limits(has_tma=False)
 
 
 @pytest.mark.usefixtures("either_path")
@@ -89,11 +97,9 @@ def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
 
 @pytest.mark.parametrize(("m", "k", "n", "layout"), [(500, 72, 504, "NT"), (504, 8, 512, "TN")])
 def test_matmul_with_more_large_tiles_than_multiprocessors(
-    m, k, n, layout, triton_device, monkeypatch
+    m, k, n, layout, triton_device, change_limits
 ):
-    small = _card.limits(torch.device(triton_device))._replace(multiprocessors=2)
-    monkeypatch.setattr(_card, "WITHOUT_A_CARD", small)
-    monkeypatch.setattr(_card, "_ask", lambda device: small)
+    change_limits(multiprocessors=2)
     validate(matmul_case(m, k, n, "float16", layout), "machmeter", triton_device)
 
 

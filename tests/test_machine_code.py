@@ -23,13 +23,13 @@ def compiled(family, only="", card="h100", *options):
 
 
 @pytest.mark.parametrize(
-    ("card", "kib", "multiplier", "load"),
+    ("card", "kib", "multiplier", "access"),
     [("h100", 227, "HGMMA", "TMA"), ("a100", 163, "HMMA", [16]), ("l4", 99, "HMMA", [16])],
 )
-def test_a_large_product_fits_each_card_and_uses_its_tensor_cores(card, kib, multiplier, load):
+def test_a_large_product_fits_each_card_and_uses_its_tensor_cores(card, kib, multiplier, access):
     (launch,) = compiled("matmul.GpuHot", "4096x4096x4096", card)
     assert launch["shared"] <= kib * 1024
-    assert (launch["multiplier"], launch["load"]) == (multiplier, load)
+    assert (launch["multiplier"], launch["load"], launch["store"]) == (multiplier, access, access)
 
 
 def test_a_linear_layers_products_do_not_wait_for_each_other():
