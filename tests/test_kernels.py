@@ -131,21 +131,25 @@ def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_devic
     assert torch.equal(whole, expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize(
     ("rows", "columns", "pitches"),
     [
-        (64, 64, (65, 67)),
-        (113, 112, (115, 114)),  # whole tiles, and a row more
-        (70, 113, (72, 117)),  # only the output is unaligned
+        (64, 128, (65, 131)),
+        (113, 216, (115, 218)),  # the most columns that two float16 tiles cover
+        (64, 217, (67, 217)),
+        (64, 220, (69, 221)),  # likewise for four float32 tiles
+        (64, 221, (71, 223)),
+        (70, 129, (72, 133)),  # only the output is unaligned
         (67, 169, (70, 176)),  # only the source is
-        (131, 65, (64, 65)),  # the source's lines overlap
+        (131, 129, (64, 129)),  # the source's lines overlap
     ],
 )
-def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, triton_device):
+def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, dtype, triton_device):
     length = (columns - 1) * pitches[0] + rows
-    values = torch.arange(length, dtype=torch.float32, device=triton_device)
+    values = (torch.arange(length, device=triton_device) % 2039).to(dtype)  # exact in float16
     src = values.as_strided((rows, columns), (1, pitches[0]))
-    whole = torch.full((rows + 1, pitches[1]), -1.0, device=triton_device)
+    whole = torch.full((rows + 1, pitches[1]), -1.0, dtype=dtype, device=triton_device)
     out = whole[:rows, :columns]
     assert _shifted_transpose.suits_shifting(src, out)
     expected = after_writing(src, out, whole)

@@ -43,8 +43,9 @@ def test_a_ragged_copy_is_wide_but_for_its_edge():
 
 
 def test_an_unaligned_transposing_copy_is_wide_but_for_the_ends_of_its_rows():
-    (launch,) = compiled("copy2d.GpuCold", "4097-float32-transposing")
-    assert (launch["load"], launch["store"], launch["spilled"]) == ([4, 16], [4, 16], 0)
+    launches = compiled("copy2d.GpuCold", "4097-float(32|16)-transposing")
+    accesses = sorted((launch["load"], launch["store"], launch["spilled"]) for launch in launches)
+    assert accesses == [([2, 16], [2, 16], 0), ([4, 16], [4, 16], 0)]
 
 
 def test_matmul_loads_unaligned_and_tf32_operands_whole():

@@ -11,34 +11,37 @@ import triton.language as tl
 from machmeter_kernels._alignment import ACCESS_BYTES, multiple
 from machmeter_kernels._modes import LARGEST_INT32_INDEX
 
-# A tile reads LINES lines of the source, and RUNS accesses of each. To leave room for the shifts,
-# it writes one run and GRAIN lines fewer.
-LINES, RUNS = 64, 8
-GRAIN = 8  # elements; the runs that a tile writes to a row start on a multiple of it
+# A tile reads LENGTH elements from each of its lines of the source, and has lines enough for
+# ROW_BYTES of the output. To leave room for the shifts, it writes one run and one sector less.
+LENGTH, ROW_BYTES = 64, 256
+SECTOR_BYTES = 32  # two tiles that write to one sector are slower than narrow accesses
 
 
 def suits_shifting(src: torch.Tensor, out: torch.Tensor) -> bool:
     """Whether `src` runs down its columns and `out` along its rows, both from an aligned start."""
     rows, columns = out.shape
     pitches = src.stride(1), out.stride(0)
+    lines = ROW_BYTES // out.element_size()
     return (
         src.shape == out.shape
-        # Narrower elements make the gather cost what it saves, and wider ones move well singly.
-        and out.element_size() == 4
+        and out.element_size() in (2, 4)  # wider elements move well singly
         and src.stride(0) == out.stride(1) == 1
         and not any(matrix.data_ptr() % ACCESS_BYTES for matrix in (src, out))
-        and min(rows, columns, pitches[0]) >= LINES
-        and (max(rows, columns) + 2 * LINES) * max(pitches) <= LARGEST_INT32_INDEX
+        and min(rows, pitches[0]) >= LENGTH
+        and columns >= lines
+        and (max(rows, columns) + 2 * lines) * max(pitches) <= LARGEST_INT32_INDEX
     )
 
 
 def transpose_shifted(src: torch.Tensor, out: torch.Tensor) -> None:
     rows, columns = out.shape
-    width = ACCESS_BYTES // out.element_size()
-    tiles_across = triton.cdiv(columns, LINES - GRAIN)
-    _shift_tile[(triton.cdiv(rows, (RUNS - 1) * width) * tiles_across,)](
+    width, sector, lines = (
+        n // out.element_size() for n in (ACCESS_BYTES, SECTOR_BYTES, ROW_BYTES)
+    )
+    tiles_across = triton.cdiv(columns + sector - width, lines - sector)
+    _shift_tile[(triton.cdiv(rows, LENGTH - width) * tiles_across,)](
         src, out, rows, columns, src.stride(1), out.stride(0), tiles_across,
-        width, LINES, RUNS, GRAIN,
+        width, sector, lines, LENGTH, num_warps=8,
     )  # fmt: skip
 
 
@@ -52,14 +55,14 @@ def _shift_tile(
     out_pitch: tl.tensor,
     tiles_across: tl.tensor,
     WIDTH: tl.constexpr,
+    SECTOR: tl.constexpr,
     LINES: tl.constexpr,
-    RUNS: tl.constexpr,
-    GRAIN: tl.constexpr,
+    LENGTH: tl.constexpr,
 ) -> None:
-    LENGTH: tl.constexpr = RUNS * WIDTH
+    RUNS: tl.constexpr = LENGTH // WIDTH
     HEIGHT: tl.constexpr = LENGTH - WIDTH
     top = tl.program_id(0) // tiles_across * HEIGHT
-    left = tl.program_id(0) % tiles_across * (LINES - GRAIN) - GRAIN
+    left = tl.program_id(0) % tiles_across * (LINES - SECTOR) - SECTOR
     access, within = tl.arange(0, LINES * RUNS)[:, None], tl.arange(0, WIDTH)[None, :]
 
     line = access // RUNS
@@ -69,22 +72,25 @@ def _shift_tile(
     # A run may overshoot into the next line, so the last line is left out.
     tile = tl.load(src + (first + within), mask=(j >= 0) & (j < columns - 1))
 
-    row, along = access // (LINES // WIDTH), access % (LINES // WIDTH) * WIDTH
+    # The output is written square by square. They have the same shifts, so a thread works out its
+    # places in one and uses them in the next.
+    row, along = access // RUNS % LENGTH, access % RUNS * WIDTH
+    square = access // (RUNS * LENGTH) * LENGTH
     i = top + row
-    first_line = GRAIN - (i * out_pitch & (GRAIN - 1)) + along
+    first_line = SECTOR - (i * out_pitch & (SECTOR - 1)) + along
     lines = first_line + within
     places = row + ((left + lines) * src_pitch & (WIDTH - 1))
-    places = (lines * LENGTH + (places ^ (lines & HEIGHT))) & (LINES * LENGTH - 1)
+    places = (lines * LENGTH + (places ^ (lines & HEIGHT)) + square * LENGTH) & (LINES * LENGTH - 1)
     turned = tl.gather(tile.ravel(), places.ravel(), 0).reshape(LINES * RUNS, WIDTH)
-    j = left + first_line
-    whole = (along < LINES - GRAIN) & (j >= 0) & (j + WIDTH < columns)
+    j = left + first_line + square
+    whole = (along + square < LINES - SECTOR) & (j >= 0) & (j + WIDTH < columns)
     targets = out + (multiple(i * out_pitch + j, WIDTH) + within)
     tl.store(targets, turned, mask=whole & (row < HEIGHT) & (i < rows))
 
     if left < 0:  # both ends of each row, which no whole run covers
         down = (top + tl.arange(0, LENGTH))[:, None]
-        across = tl.arange(0, 2 * GRAIN)[None, :]
-        across = tl.where(across < GRAIN, across, columns - 2 * GRAIN + across)
+        across = tl.arange(0, 2 * WIDTH)[None, :]
+        across = tl.where(across < WIDTH, across, columns - 2 * WIDTH + across)
         inside = down < tl.minimum(top + HEIGHT, rows)
         ends = tl.load(src + (down + across * src_pitch), mask=inside)
         tl.store(out + (down * out_pitch + across), ends, mask=inside)
