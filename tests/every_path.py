@@ -19,6 +19,7 @@ for dtype in (HALF, SINGLE):
     copy2d(tensor(dtype, 131, 259), tensor(dtype, 131, 259))
     copy2d(tensor(dtype, 131, 264)[:, :259], tensor(dtype, 131, 272)[:, :259])
     copy2d(tensor(dtype, 259, 515), tensor(dtype, 515, 259).T)
+    copy2d(tensor(dtype, 1259, 1515), tensor(dtype, 1515, 1259).T)  # shifted
     copy2d(tensor(dtype, 136, 200), tensor(dtype, 200, 136).T)
 transpose(tensor(SINGLE, 5, 28, 3, 44), (3, 0, 2, 1), tensor(SINGLE, 44, 5, 3, 28))
 transpose(tensor(SINGLE, 5, 7, 36), (1, 0, 2), tensor(SINGLE, 7, 5, 36))

@@ -145,7 +145,10 @@ def test_copy2d_leaves_what_is_beside_a_ragged_window(first_column, triton_devic
         (131, 129, (64, 129)),  # the source's lines overlap
     ],
 )
-def test_copy2d_transposes_lines_that_start_anywhere(rows, columns, pitches, dtype, triton_device):
+def test_copy2d_transposes_lines_that_start_anywhere(
+    rows, columns, pitches, dtype, triton_device, monkeypatch
+):
+    monkeypatch.setattr(_shifted_transpose, "LEAST_ELEMENTS", 0)
     length = (columns - 1) * pitches[0] + rows
     values = (torch.arange(length, device=triton_device) % 2039).to(dtype)  # exact in float16
     src = values.as_strided((rows, columns), (1, pitches[0]))

@@ -14,7 +14,8 @@ from machmeter_kernels._modes import LARGEST_INT32_INDEX
 # A tile reads LENGTH elements from each of its lines of the source, and has lines enough for
 # ROW_BYTES of the output. To leave room for the shifts, it writes one run and one sector less.
 LENGTH, ROW_BYTES = 64, 256
-SECTOR_BYTES = 32  # two tiles that write to one sector are slower than narrow accesses
+SECTOR_BYTES = 32  # it is slow for two tiles to write to one
+LEAST_ELEMENTS = 1_500_000  # a smaller copy is mostly latency, which the gather adds to
 
 
 def suits_shifting(src: torch.Tensor, out: torch.Tensor) -> bool:
@@ -24,6 +25,7 @@ def suits_shifting(src: torch.Tensor, out: torch.Tensor) -> bool:
     lines = ROW_BYTES // out.element_size()
     return (
         src.shape == out.shape
+        and out.numel() >= LEAST_ELEMENTS
         and out.element_size() in (2, 4)  # wider elements move well singly
         and src.stride(0) == out.stride(1) == 1
         and not any(matrix.data_ptr() % ACCESS_BYTES for matrix in (src, out))
