@@ -6,6 +6,7 @@ import torch
 
 from machmeter.core import Call
 from machmeter.timing.host import host_seconds
+from machmeter.timing.placement import reset_scheduler
 from machmeter.timing.streams import across_all_streams
 from machmeter.timing.workload import nothing
 
@@ -31,6 +32,7 @@ def gated_seconds(
         calls = across_all_streams(calls, after=start)
     for attempt in range(ATTEMPTS):
         before()
+        reset_scheduler()
         delay = (SHORTEST_GATE_SECONDS + 1.5 * queueing) * 4**attempt
         torch.cuda._sleep(int(delay * CYCLES_PER_SECOND))
         host_seconds([start.record, *calls, stop.record])

@@ -1,0 +1,56 @@
+"""Starts every sample with the card's block scheduler in the same state.
+
+The scheduler deals blocks to the card's clusters of multiprocessors in turn, from wherever it last
+stopped. A kernel with more blocks than fit leaves that place to chance, and one that fits leaves it
+as it was. So a process would keep one order for all its samples, and the next process another. On
+an H100 the orders differ by up to 2.7% for a product of 5 µs.
+"""
+
+import functools
+from typing import Any
+
+import torch
+
+from machmeter.timing.driver import call_driver
+
+THREADS = 1024
+# Blocks on multiprocessor 0 spin for 8,000 cycles, and all others for 32,000. PTX needs no compiler
+# but the driver's.
+KERNEL = b"""
+.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry free_the_first() {
+    .reg .pred is_first, is_early;
+    .reg .u32 multiprocessor;
+    .reg .u64 now, cycles, end;
+    mov.u32 multiprocessor, %smid;
+    setp.eq.u32 is_first, multiprocessor, 0;
+    selp.u64 cycles, 8000, 32000, is_first;
+    mov.u64 now, %clock64;
+    add.u64 end, now, cycles;
+spin:
+    nanosleep.u32 200;
+    mov.u64 now, %clock64;
+    setp.lt.u64 is_early, now, end;
+    @is_early bra spin;
+    ret;
+}
+"""
+
+
+def reset_scheduler() -> None:
+    """Launch one block more than the card holds. The last must go to multiprocessor 0."""
+    kernel, capacity = _load(torch.cuda.current_device())
+    stream = torch.cuda.current_stream().cuda_stream
+    call_driver("cuLaunchKernel", kernel, capacity + 1, 1, 1, THREADS, 1, 1, 0, stream, 0, 0)
+
+
+@functools.cache
+def _load(device_index: int) -> tuple[Any, int]:
+    """The kernel, and how many of its blocks run at once."""
+    torch.cuda.synchronize(device_index)  # makes the context current
+    (module,) = call_driver("cuModuleLoadData", KERNEL)
+    (kernel,) = call_driver("cuModuleGetFunction", module, b"free_the_first")
+    (each,) = call_driver("cuOccupancyMaxActiveBlocksPerMultiprocessor", kernel, THREADS, 0)
+    return kernel, each * torch.cuda.get_device_properties(device_index).multi_processor_count
