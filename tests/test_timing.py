@@ -15,6 +15,7 @@ from machmeter.core import Measurement
 from machmeter.operations import copy2d_case, matmul_case
 from machmeter.timing import host
 from machmeter.timing.device import retry_while_disturbed
+from machmeter.timing.gate import gated_seconds
 from machmeter.timing.launches import empty_kernel
 from machmeter.timing.workload import Timed, Workload
 from support import measured
@@ -178,6 +179,25 @@ def test_a_call_that_compiles_at_first_is_captured():
     source = f'extern "C" __global__ void f() {{}} // {uuid.uuid4()}'  # in no cache
     kernel = cupy.RawKernel(source, "f")
     assert machmeter.measure(lambda: kernel((1,), (1,), ())).method == "graph"
+
+
+@pytest.mark.gpu
+def test_every_sample_deals_its_blocks_to_the_same_multiprocessors():
+    cupy = pytest.importorskip("cupy")
+    source = """extern "C" __global__ void note(unsigned* places) {
+        asm("mov.u32 %0, %%smid;" : "=r"(places[blockIdx.x]));
+        for (long long start = clock64(); clock64() - start < 4000;) {}
+    }"""
+    note = cupy.RawKernel(source, "note")
+    places = cupy.zeros(torch.cuda.get_device_properties().multi_processor_count, "uint32")
+    more_than_fits = torch.zeros(2**24, device="cuda")
+    calls = [lambda: note((len(places),), (128,), (places,))]
+    calls[0]()
+    orders = set()
+    for _ in range(20):
+        gated_seconds(calls, 1e-3, before=lambda: more_than_fits.add_(1))
+        orders.add(tuple(places.tolist()))
+    assert len(orders) == 1
 
 
 @pytest.mark.gpu

@@ -3,7 +3,7 @@
 The scheduler deals blocks to the card's clusters of multiprocessors in turn, from wherever it last
 stopped. A kernel with more blocks than fit leaves that place to chance, and one that fits leaves it
 as it was. So a process would keep one order for all its samples, and the next process another. On
-an H100 the orders differ by up to 2.7% for a product of 5 µs.
+an H100 the orders differ by up to 3% for a product of 5 µs.
 """
 
 import functools
