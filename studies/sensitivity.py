@@ -19,6 +19,7 @@ from asv.results import iter_results
 
 import machmeter
 from machmeter.asv_glue.bench import ASV, register_machine
+from machmeter.core import Method
 from machmeter.isolation import isolated
 from machmeter.significance import judge, process_medians, variation
 from studies.markdown import markdown
@@ -75,18 +76,21 @@ def splits(times: Sequence[float]) -> Iterator[tuple[list[float], list[float]]]:
         yield [times[i] for i in chosen], [t for i, t in enumerate(times) if i not in chosen]
 
 
-def count_slower(pairs: Iterable[tuple[Sequence[float], Sequence[float]]]) -> int:
-    return sum(judge(*pair, SLOWDOWN).outcome == "slower" for pair in pairs)
+def count_slower(name: str, pairs: Iterable[tuple[Sequence[float], Sequence[float]]]) -> int:
+    method: Method = "gated" if name.startswith("Gated") else "graph"
+    return sum(judge(*pair, SLOWDOWN, method).outcome == "slower" for pair in pairs)
 
 
 def report(base: Series, planted: Series) -> None:
     rows, found, alarms, comparisons = [], [], 0, 0
     for name, head in planted.items():
         pairs = list(splits(base[name]))
-        hits = count_slower((half, head) for half, _ in pairs)
-        scaled = count_slower((half, [t * (1 + SLOWDOWN) for t in other]) for half, other in pairs)
+        hits = count_slower(name, ((half, head) for half, _ in pairs))
+        scaled = count_slower(
+            name, ((half, [t * (1 + SLOWDOWN) for t in other]) for half, other in pairs)
+        )
         found.append((hits / len(pairs), scaled / len(pairs)))
-        alarms += (own_alarms := count_slower(pairs))
+        alarms += (own_alarms := count_slower(name, pairs))
         comparisons += len(pairs)
         rows.append(
             [name, f"{statistics.median(base[name]) * 1e6:.2f}", f"{variation(base[name]):.2%}",

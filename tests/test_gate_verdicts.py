@@ -59,6 +59,12 @@ def test_a_noisy_row_asks_for_more_processes():
     assert compared.joined(compared).finding().processes == 6
 
 
+@pytest.mark.parametrize(("method", "verdict"), [("graph", "slower"), ("gated", "unsure")])
+def test_a_short_gated_row_needs_more_than_one_percent(method, verdict):
+    base, head = (side(scaled(seconds), method=method) for seconds in (5e-6, 5.06e-6))
+    assert pair(base, head).finding().verdict == verdict
+
+
 def test_host_time_needs_a_change_beyond_its_own_noise():
     noisy = [1, 1.3, 1.1, 1.05, 1.2]
 

@@ -8,10 +8,14 @@ from typing import Literal
 
 from scipy import stats
 
+from machmeter.core import Method
 from machmeter.timing.workload import SAMPLES
 
 CONFIDENCE = 0.99
 FEWEST_PROCESSES = 2
+# The gap between a stream's launches moves this much from one process to the next. A few processes
+# may agree better by chance, which Welch's test would take for precision.
+GATED_DEVIATION_SECONDS = 5e-8
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,10 @@ def variation(times: Sequence[float]) -> float:
     return statistics.stdev(times) / statistics.fmean(times)
 
 
-def judge(base: Sequence[float], head: Sequence[float], threshold: float = 0.01) -> Verdict:
-    """Look for a change of `threshold` between two lists of times, one time a process.
+def judge(
+    base: Sequence[float], head: Sequence[float], threshold: float = 0.01, method: Method = "graph"
+) -> Verdict:
+    """Look for a change of `threshold` between two lists of seconds, one figure a process.
 
     The line is drawn at half the threshold. At the threshold itself, half of all changes of just
     that size would fall short of it.
@@ -48,8 +54,17 @@ def judge(base: Sequence[float], head: Sequence[float], threshold: float = 0.01)
     if statistics.variance(before) or statistics.variance(after):
         welch = stats.ttest_ind(after, before, equal_var=False)
         low, high = map(math.expm1, welch.confidence_interval(CONFIDENCE))
+    if method == "gated":
+        margin = _gated_margin(len(base), len(head)) / statistics.fmean(base)
+        low, high = min(low, change - margin), max(high, change + margin)
     if low > 0 and change > threshold / 2:
         return Verdict("slower", change, (low, high))
     if high < 0 and change < -threshold / 2:
         return Verdict("faster", change, (low, high))
     return Verdict("same" if max(-low, high) < threshold else "unsure", change, (low, high))
+
+
+def _gated_margin(bases: int, heads: int) -> float:
+    """Half the interval, in seconds, for processes that vary as much as gated ones do."""
+    error = GATED_DEVIATION_SECONDS * math.sqrt(1 / bases + 1 / heads)
+    return float(stats.t.interval(CONFIDENCE, bases + heads - 2, scale=error)[1])

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from machmeter.asv_glue.records import NO_CAUSE, Record
 from machmeter.asv_glue.selection import SUFFIX, Key
+from machmeter.core import Method
 from machmeter.errors import BadInput
 from machmeter.report.rates import DISTURBANCES
 from machmeter.significance import judge
@@ -99,7 +100,7 @@ class Pair:
         if self.base.is_absent or self.head.is_absent:
             return self.base.is_absent
         device, host = self.thresholds
-        least = (host or LEAST_HOST_THRESHOLD) if self._on_host_clock() else device
+        least = (host or LEAST_HOST_THRESHOLD) if self._method() == "host" else device
         return not self._obstacle() and _range([*self.base.times, *self.head.times]) < least / 2
 
     def needs_more(self) -> bool:
@@ -132,7 +133,7 @@ class Pair:
             )
 
         threshold = self._threshold()
-        judged = judge(base.times, head.times, threshold)
+        judged = judge(base.times, head.times, threshold, self._method())
         finding = replace(finding, change=judged.change, threshold=threshold)
         if obstacle := self._obstacle():
             return replace(finding, note=obstacle)
@@ -140,11 +141,12 @@ class Pair:
         is_small = max(map(abs, judged.interval)) < threshold or self.is_clear()
         return replace(finding, verdict="same" if is_small else judged.outcome)
 
-    def _on_host_clock(self) -> bool:
-        return bool(self.base.having("ok")[0]["method"] == "host")
+    def _method(self) -> Method:
+        method: Method = self.base.having("ok")[0]["method"]
+        return method
 
     def _threshold(self) -> float:
-        if not self._on_host_clock():
+        if self._method() != "host":
             return self.thresholds.device
         # Load on the host comes in spells, which Welch's test underrates. So a change must also
         # exceed the range of one commit's own times.
