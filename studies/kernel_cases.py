@@ -43,7 +43,7 @@ class Unaligned(Cold):
 
 
 class Tf32(Cold):
-    implementations = ("torch", "hidet-space1", "machmeter")
+    implementations = ("torch", "hidet-space1", "hidet-space2", "machmeter")
     cases = tuple(matmul_case(*shape, "tf32") for shape in HIDET_SHAPES)
 
 
