@@ -4,16 +4,22 @@ BIN := .venv/bin
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test timers sensitivity tables dashboard machine_code
+.PHONY: bench test quick lint timers sensitivity tables dashboard machine_code
 
 bench: .venv/.bench
 	$(BIN)/machmeter run $(value ARGS)
 
-test: .venv/.test
+test: lint
+	$(BIN)/python -m pytest -n auto
+
+quick: lint
+	$(BIN)/python -m pytest -n auto -m "not slow"
+
+lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/python -m pytest
 
 timers sensitivity tables: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)

@@ -1,5 +1,5 @@
 """What is measured. Class names and labels are stored with results: add to them, never rename."""
 
-from machmeter.libraries import preload
+from machmeter import preload
 
 preload()

@@ -1,8 +1,8 @@
-"""The best that the card is seen to do. Reports give every other rate as a share of these."""
+"""The best that the GPU is seen to do. Reports give every other rate as a share of these."""
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.ceilings import COPY_CASES, product_case
+from machmeter import Suite
 from machmeter.core import PRECISIONS
+from machmeter.runner.ceilings import COPY_CASES, product_case
 
 
 class Memory(Suite):

@@ -1,13 +1,12 @@
 """Slow paths, each beside a fast twin that does the same work. They are outside the core set."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.core import Call, Case, Implementation
-from machmeter.operations import contraction_case, matmul_case
+from machmeter import Case, Implementation, Suite, contraction_case, matmul_case
 
 
 class ThinProduct(Suite):
@@ -18,7 +17,7 @@ class ThinProduct(Suite):
 
 
 class UnitAxis(Suite):
-    """The stride of an axis of extent 1 means nothing, but can turn one product into 384."""
+    """The stride of an axis of extent 1 means nothing, but can turn one matmul into 384."""
 
     implementations = ("torch", "cupy")
     cases = (
@@ -31,11 +30,13 @@ class UnitAxis(Suite):
     )
 
 
-def _torch_sum(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
+def _torch_sum(
+    case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor
+) -> Callable[[], object]:
     return lambda: torch.sum(a * b, 1, out=out)
 
 
-def _cupy_sum(case: Case, a: Any, b: Any, out: Any) -> Call:
+def _cupy_sum(case: Case, a: Any, b: Any, out: Any) -> Callable[[], object]:
     return lambda: (a * b).sum(1, out=out)
 
 

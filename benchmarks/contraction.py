@@ -1,8 +1,6 @@
-"""Tensor contractions: Eigen's matrix products, and a few of TCCG's cases."""
+"""Tensor contractions: Eigen's matmuls, and a few of TCCG's cases."""
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.core import Case
-from machmeter.operations import contraction_case
+from machmeter import Case, Suite, contraction_case
 
 from .tccg import tccg
 

@@ -1,7 +1,6 @@
 """Strided matrix copies. 4096² is the size in Triton's own copy benchmark; 4097² is unaligned."""
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.operations import copy2d_case
+from machmeter import Suite, copy2d_case
 
 LAYOUTS = ("row", "column", "pitched", "transposing")
 

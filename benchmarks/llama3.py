@@ -1,7 +1,6 @@
 """The linear layers of Meta's Llama 3, as Y = X Wᵀ. The token counts and the fusing are ours."""
 
-from machmeter.core import Case
-from machmeter.operations import matmul_case
+from machmeter import Case, matmul_case
 
 MODELS = {"8b": (4096, 14336), "70b": (8192, 28672)}  # the hidden and the feed-forward width
 KEY_WIDTH = 8 * 128  # heads × their size; values are as wide

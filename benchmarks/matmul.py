@@ -1,7 +1,6 @@
-"""Matrix products, m × k × n. The shapes are those of hidet's and Eigen's own benchmarks."""
+"""Matrix matmuls, m × k × n. The shapes are those of hidet's and Eigen's own benchmarks."""
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.operations import matmul_case
+from machmeter import Suite, matmul_case
 
 HIDET_SHAPES = ((1024, 1024, 1024), (1024, 768, 3072))
 HIDET_FLOAT16 = tuple(matmul_case(*shape, "float16") for shape in HIDET_SHAPES)
@@ -29,7 +28,7 @@ class GpuHot(Suite):
 
 class GpuCold(Suite):
     cache = "cold"
-    # CuPy's products cannot be captured, and when cold a graph reads 0.6 µs below gated launches.
+    # CuPy's matmuls cannot be captured, and when cold a graph reads 0.6 µs below gated launches.
     allow_graph = False
     implementations = ("torch", "cupy", "machmeter")
     cases = HIDET_FLOAT16

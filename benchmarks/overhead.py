@@ -1,8 +1,7 @@
 """Host time of the calls around one matmul. The shape is that of hipBLASLt's overhead benchmark."""
 
-from machmeter.asv_glue.suite import Suite
+from machmeter import Suite, matmul_case
 from machmeter.implementations import cublaslt_steps
-from machmeter.operations import matmul_case
 
 CASES = (matmul_case(1024, 1024, 512, "float16"),)
 

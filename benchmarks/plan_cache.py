@@ -1,8 +1,7 @@
 """Host time to choose an algorithm, with the library's cache off (cold) and holding it (warm)."""
 
-from machmeter.asv_glue.suite import Suite
+from machmeter import Suite, matmul_case
 from machmeter.implementations import contraction_steps, cublaslt_steps
-from machmeter.operations import matmul_case
 
 from .tccg import tccg
 
@@ -25,5 +24,5 @@ class Contraction(Suite):
     implementations = (contraction_steps.COLD_CACHE, contraction_steps.WARM_CACHE)
     cases = (
         tccg("abcdef-dega-gfbc", "float16"),  # many modes
-        tccg("ab-acd-dbc", "float16"),  # a permuted input, and a sum in parts
+        tccg("ab-acd-dbc", "float16"),  # a permuted input, and split-K
     )

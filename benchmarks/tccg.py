@@ -4,8 +4,7 @@ From Springer and Bientinesi, "Design of a High-Performance GEMM-like Tensor-Ten
 ACM TOMS 44(3), 2018. The extents are those for float32: the largest tensor has 200 MiB or more.
 """
 
-from machmeter.core import Case
-from machmeter.operations import contraction_case
+from machmeter import Case, contraction_case
 
 # The extents of a, b, c and so on.
 EXTENTS = {

@@ -3,8 +3,7 @@
 They are published in column-major order. These are the same movements of data in row-major order.
 """
 
-from machmeter.core import Case
-from machmeter.operations import transpose_case
+from machmeter import Case, transpose_case
 
 # The order into which abc... is copied, and three shapes for each.
 SHAPES = {

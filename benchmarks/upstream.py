@@ -1,8 +1,7 @@
 """Five other projects' benchmarks, row for row. They are outside the core set."""
 
-from machmeter.asv_glue.suite import Suite
+from machmeter import Suite, addmm_case, copy2d_case, matmul_case
 from machmeter.implementations import cublaslt_steps, cutensor_steps
-from machmeter.operations import addmm_case, copy2d_case, matmul_case
 
 from .contraction import EIGEN_CASES, eigen
 from .matmul import HIDET_SHAPES
@@ -38,7 +37,7 @@ class Triton(Suite):
 
 
 class HipblasLt(Suite):
-    """Its calls are made to cuBLASLt. AMD cards are not supported."""
+    """Its calls are made to cuBLASLt. AMD GPUs are not supported."""
 
     overhead = True
     param_names = ("case", "step")

@@ -1,8 +1,6 @@
 """Shapes that people really run. They are outside the core set."""
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.core import FLOAT8
-from machmeter.operations import matmul_case
+from machmeter import Suite, matmul_case
 
 from . import llama3, tccg, ttc
 
@@ -36,9 +34,9 @@ class Float8(Suite):
     cache = "cold"
     implementations = ("torch", "cublaslt", "cublaslt-best")
     cases = (
-        matmul_case(4096, 4096, 4096, FLOAT8, "NT"),
-        *llama3.layers("8b", 32, FLOAT8),
-        *llama3.layers("8b", 2048, FLOAT8),
+        matmul_case(4096, 4096, 4096, "float8_e4m3", "NT"),
+        *llama3.layers("8b", 32, "float8_e4m3"),
+        *llama3.layers("8b", 2048, "float8_e4m3"),
     )
 
 
@@ -50,7 +48,7 @@ class Batched(Suite):
         matmul_case(2048, 128, 2048, "float16", "NT", batch=32, name="scores"),
         matmul_case(2048, 2048, 128, "float16", batch=32, name="values"),
         matmul_case(1, 128, 2048, "float16", "NT", batch=256, name="scores"),
-        # Many small products, as in finite elements, and a few large ones.
+        # Many small matmuls, as in finite elements, and a few large ones.
         matmul_case(16, 16, 16, "float32", batch=16384),
         matmul_case(64, 64, 64, "float64", batch=1024),
         matmul_case(1024, 1024, 1024, "float16", batch=8),

@@ -10,10 +10,11 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
-from machmeter.asv_glue.project import Repository, load_config
-from machmeter.asv_glue.selection import load_benchmarks
-from machmeter.report.history import load_tracks
+from machmeter.asv_glue.project import load_config
 from machmeter.report.overview import write_overview
+from machmeter.results.commits import Repository
+from machmeter.results.history import load_tracks
+from machmeter.results.store import Store
 from studies.made_up_history import write_history
 
 COMMITS = (250, 500, 1000, 2000)
@@ -23,9 +24,9 @@ CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update
 
 def seconds_to_build(folder: Path) -> float:
     start, conf = time.perf_counter(), load_config()
-    repository, results = Repository(conf), Path(conf.results_dir)
+    repository, results = Repository(conf), Store(conf.results_dir)
     tracks = load_tracks(results, repository, repository.on_branches())
-    write_overview(folder, conf.project, tracks, load_benchmarks(results))
+    write_overview(folder, conf.project, tracks, results.benchmarks())
     return time.perf_counter() - start
 
 

@@ -7,8 +7,7 @@ from benchmarks.contraction import EIGEN_SHAPES
 from benchmarks.copy2d import LAYOUTS
 from benchmarks.matmul import HIDET_SHAPES
 
-from machmeter.asv_glue.suite import Suite
-from machmeter.operations import contraction_case, copy2d_case, matmul_case, transpose_case
+from machmeter import Suite, contraction_case, copy2d_case, matmul_case, transpose_case
 
 HALVES = ("float16", "bfloat16")
 

@@ -1,4 +1,4 @@
-"""What Triton compiles our kernels into for a named card. It needs no GPU and runs nothing."""
+"""What Triton compiles our kernels into for a named GPU. It needs no GPU and runs nothing."""
 
 import argparse
 import json
@@ -16,43 +16,43 @@ import triton
 from tabulate import tabulate
 from triton.backends.compiler import GPUTarget
 
-from machmeter.cli.families import family_named
-from machmeter.core import Case
-from machmeter.errors import BadInput
+from machmeter import Case
+from machmeter.cli.bench.families import family_named
+from machmeter.core.errors import BadInput
 from machmeter.operations import OPERATIONS
-from machmeter.operations.transpose import axes_of
-from machmeter_kernels import _card
+from machmeter.operations.equations import axes_of
+from machmeter_kernels import _gpu
 from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
 from machmeter_kernels.transpose import transpose
 
-CARDS = {
-    "h100": (90, _card.WITHOUT_A_CARD),
-    "a100": (80, _card.Limits(108, 163 * 1024)),
-    "l4": (89, _card.Limits(58, 99 * 1024)),
+GPUS = {
+    "h100": (90, _gpu.WITHOUT_A_GPU),
+    "a100": (80, _gpu.Limits(108, 163 * 1024)),
+    "l4": (89, _gpu.Limits(58, 99 * 1024)),
 }
 Row = dict[str, Any]
 
 
-def launches_of(call: Callable[[], object], card: str) -> list[Row]:
+def launches_of(call: Callable[[], object], gpu: str) -> list[Row]:
     """Each kernel that `call` would launch on tensors of the meta device."""
-    capability, limits = CARDS[card]
+    capability, limits = GPUS[gpu]
     launches = []
     launch = triton.JITFunction.run
 
     def compile_only(kernel: Any, *args: object, warmup: bool, **options: Any) -> None:
         compiled = launch(kernel, *args, warmup=True, **options)
-        programs = math.prod(options["grid"])
-        launches.append({"kernel": compiled.name, "programs": programs, **_describe(compiled)})
+        blocks = math.prod(options["grid"])
+        launches.append({"kernel": compiled.name, "blocks": blocks, **_describe(compiled)})
 
     def note_cublas(*operands: torch.Tensor, out: torch.Tensor) -> None:
         launches.append({"kernel": "cuBLAS"})
 
     triton.runtime.driver.set_active(
         SimpleNamespace(
-            get_current_device=lambda: card,  # the key of Triton's own caches
+            get_current_device=lambda: gpu,  # the key of Triton's own caches
             get_current_stream=lambda device: 0,
             get_current_target=lambda: GPUTarget("cuda", capability, 32),
         )
@@ -60,7 +60,7 @@ def launches_of(call: Callable[[], object], card: str) -> list[Row]:
     with (
         patch.object(triton.JITFunction, "run", compile_only),
         patch.object(torch, "bmm", note_cublas),
-        patch.object(_card, "WITHOUT_A_CARD", limits),
+        patch.object(_gpu, "WITHOUT_A_GPU", limits),
     ):
         call()
     return launches
@@ -73,8 +73,8 @@ def _describe(compiled: Any) -> Row:
         dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", cubin.name]
         text = subprocess.check_output(dump, text=True)
     usage = dict(re.findall(r"(REG|STACK):(\d+)", text))
-    # Hopper's products should run in a chain, with a wait (gsb0) after the last one only.
-    products = re.findall(r"HGMMA.*", text)
+    # Hopper's wgmmas should run in a chain, with a wait (gsb0) after the last one only.
+    wgmmas = re.findall(r"HGMMA.*", text)
     return {
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
@@ -82,7 +82,7 @@ def _describe(compiled: Any) -> Row:
         "load": _widths("LDG|LDGSTS", text) or "TMA",
         "store": _widths("STG", text) or "TMA",
         "multiplier": " ".join(sorted(set(re.findall(r"\b(HGMMA|[HD]MMA|[FD]FMA)\b", text)))),
-        "serialised": len(products) > 1 and all("gsb0" in product for product in products),
+        "serialised": len(wgmmas) > 1 and all("gsb0" in wgmma for wgmma in wgmmas),
     }
 
 
@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--shape", nargs="+", default=[], help="extents, as `bench` takes them")
     parser.add_argument("--dtype", default="")
     parser.add_argument("--layout", default="")
-    parser.add_argument("--card", choices=CARDS, default="h100")
+    parser.add_argument("--gpu", "--card", choices=GPUS, default="h100")
     parser.add_argument("--json", action="store_true")
     asked = parser.parse_args()
     try:
@@ -140,7 +140,7 @@ def main() -> None:
     rows = [
         {"case": case.label, **launch}
         for case in cases
-        for launch in launches_of(call_for(case), asked.card)
+        for launch in launches_of(call_for(case), asked.gpu)
     ]
     print(json.dumps(rows) if asked.json else tabulate(rows, headers="keys"))
 

@@ -3,20 +3,24 @@
 import itertools
 import json
 import random
+import statistics
 import subprocess
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from machmeter.asv_glue.records import FORMAT, Record
+from machmeter.core import Case, GpuState, Job
+from machmeter.results.record import Record
+from machmeter.results.store import Store
 
 MACHINE, ENVIRONMENT = "made-up", "shared-virtualenv-py3.12"
 IMPLEMENTATIONS = ("torch", "cupy", "ours")
 CASES_IN_A_CLASS = 20
-Edit = Callable[[int, Record], None]
+Edit = Callable[[int, Record], Record]
 
 
 def make_commits(root: Path, subjects: Sequence[str]) -> list[str]:
@@ -37,12 +41,11 @@ def write_history(
     subjects: Sequence[str],
     cases: int,
     implementations: Sequence[str] = IMPLEMENTATIONS,
-    edit: Edit = lambda place, record: None,
+    edit: Edit = lambda place, record: record,
 ) -> list[str]:
     """A project with results for every commit. `edit` may change a record before it is stored."""
     results_dir = root / ".asv" / "results"
-    for folder in (results_dir / MACHINE, results_dir / "records" / MACHINE):
-        folder.mkdir(parents=True)
+    (results_dir / MACHINE).mkdir(parents=True)
     conf = json.loads((Path(__file__).parent.parent / "asv.conf.json").read_text())
     (root / "asv.conf.json").write_text(json.dumps(conf))
     (results_dir / MACHINE / "machine.json").write_text(
@@ -57,46 +60,49 @@ def write_history(
         name = f"matmul.Class{case // CASES_IN_A_CLASS}"
         classes.setdefault(name, ([], list(implementations)))[0].append(f"size{case + 1}")
     commits, noise = make_commits(root, subjects), random.Random(0)
+
+    def with_samples(record: Record) -> Record:
+        samples = [(record.seconds or 0) * noise.gauss(1, 0.003) for _ in range(12)]
+        return replace(record, samples=samples, seconds=statistics.median(samples))
+
     for place, commit in enumerate(commits):
         records = {
             f"{name}.track_seconds": [
-                _record(commit, name, *labels) for labels in itertools.product(*params)
+                with_samples(edit(place, _record(commit, name, *labels)))
+                for labels in itertools.product(*params)
             ]
             for name, params in classes.items()
         }
-        for record in itertools.chain(*records.values()):
-            edit(place, record)
-            record["samples"] = [record["seconds"] * noise.gauss(1, 0.003) for _ in range(12)]
         benchmarks = _store(results_dir, commit, place, records)
     (results_dir / "benchmarks.json").write_text(json.dumps(benchmarks | {"version": 2}))
     return commits
 
 
 def _record(commit: str, name: str, case: str, implementation: str) -> Record:
-    """The ceilings are 4,000 GB/s and 800 TFLOP/s. A product takes torch twice its least time."""
+    """The ceilings are 4,000 GB/s and 800 TFLOP/s. A matmul takes torch twice its least time."""
     side = 256 * int(case.removeprefix("size")) if case.startswith("size") else 8192
     flops, moved = 0 if case == "copy" else 2 * side**3, 6 * side**2
     slowness = 1 if name.startswith("ceilings") else 2 if implementation == "torch" else 2.5
-    return {
-        "format": FORMAT, "commit": commit, "environment": ENVIRONMENT, "host": MACHINE,
-        "benchmark": f"{name}.track_seconds", "case": case, "implementation": implementation,
-        "operation": "matmul" if flops else "copy2d", "precision": "float16", "device": "cuda",
-        "cache": "hot", "overhead": False, "vendor": "torch", "flops": flops, "bytes": moved,
-        "status": "ok", "seconds": slowness * max(flops / 800e12, moved / 4000e9), "number": 1,
-        "method": "graph", "error": 0.5, "flags": [], "details": {},
-        "card": {"uuid": "0", "sm_mhz": 0, "memory_mhz": 0, "throttle": [], "other_processes": 0},
-        "versions": {"gpu": "Made-up card", "driver": "1", "torch": "1"},
-    }  # fmt: skip
+    operation = "matmul" if flops else "copy2d"
+    problem = Case(operation=operation, label=case, extents={}, precision="float16", layout="")
+    return Record(
+        job=Job(case=problem, implementation=implementation, benchmark=f"{name}.track_seconds"),
+        commit=commit, environment=ENVIRONMENT, host=MACHINE, version="1.1",
+        flops=flops, bytes=moved, status="ok", number=1, method="graph", error=0.5,
+        seconds=slowness * max(flops / 800e12, moved / 4000e9),
+        card=GpuState(uuid="0", sm_mhz=0, memory_mhz=0, throttle=()),
+        versions={"gpu": "Made-up GPU", "driver": "1", "torch": "1"},
+    )  # fmt: skip
 
 
 def _store(
     results_dir: Path, commit: str, place: int, records: dict[str, list[Record]]
 ) -> dict[str, Any]:
     every = list(itertools.chain(*records.values()))
-    lines = "".join(json.dumps(record) + "\n" for record in every)
-    (results_dir / "records" / MACHINE / f"{commit[:8]}.jsonl").write_text(lines)
+    for record in every:
+        Store(results_dir).append(record)
 
-    versions = every[0]["versions"]
+    versions = dict(every[0].versions)
     date = 1000 * (1_700_000_000 + 60 * place)
     results = Results(
         {"machine": MACHINE, **versions}, versions, commit, date, "3.12", ENVIRONMENT, {}
@@ -106,11 +112,11 @@ def _store(
         names = ["case", "implementation"]
         benchmarks[name] = benchmark = {
             "name": name, "param_names": names, "unit": "seconds", "type": "track", "code": "",
-            "params": [list(dict.fromkeys(repr(row[each]) for row in rows)) for each in names],
-            "version": rows[0].get("version", "1.1"),
+            "params": [list(dict.fromkeys(repr(row.job.key[i]) for row in rows)) for i in (1, 2)],
+            "version": rows[0].version,
         }  # fmt: skip
-        values = [{"ok": r["seconds"], "skipped": float("nan")}.get(r["status"]) for r in rows]
-        samples = [row["samples"] for row in rows]
+        values = [{"ok": r.seconds, "skipped": float("nan")}.get(r.status) for r in rows]
+        samples = [row.samples for row in rows]
         outcome = BenchmarkResult(values, samples, [1] * len(rows), 0, "", None)
         results.add_result(benchmark, outcome, record_samples=True)
     results.save(str(results_dir))

@@ -1,6 +1,6 @@
 """Every timer behind one signature: seconds a call, by case label. Each runs at its defaults."""
 
-import itertools
+import functools
 import json
 import statistics
 import tempfile
@@ -15,16 +15,20 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import machmeter
-from machmeter.core import Cache, Call, Case
+from machmeter import Case
+from machmeter.core import Cache, Call, Job
+from machmeter.core.errors import Failed
+from machmeter.gpu.device import choose_device
 from machmeter.implementations import find
-from machmeter.libraries import require
-from machmeter.trial import Trial
+from machmeter.implementations.libraries import require
+from machmeter.runner.jobs import run_job
+from machmeter.runner.trial import Trial
 
 Subject = tuple[Case, str]  # and the name of the implementation
 Readings = dict[str, dict[str, float]]  # by column, then by case label
 Timer = Callable[[Sequence[Subject]], Readings]
 
-REST_SECONDS = 0.2  # so that no case starts on a card that the one before has throttled
+REST_SECONDS = 0.2  # so that no case starts on a GPU that the one before has throttled
 CUPTI_CALLS = 25
 FLUSH_BYTES = 256 * 2**20
 
@@ -55,7 +59,7 @@ def each(read: Callable[[Call], dict[str, float]]) -> Timer:
 
 
 def kernel_duration(call: Call, before: Call) -> float:
-    """The median of CUPTI's activity records, through torch's profiler, for a rested card."""
+    """The median of CUPTI's activity records, through torch's profiler, for a rested GPU."""
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(CUPTI_CALLS):
             before()
@@ -104,23 +108,25 @@ def add_after_host_delay(delay: float) -> float:
     return machmeter.measure(call).median
 
 
-def _cold_suite(subjects: Sequence[Subject]) -> Readings:
+def _through_the_runner(subjects: Sequence[Subject], **settings: Any) -> dict[str, float]:
+    choose_device("cuda")  # once CUDA has started, the runner stays in this process
     readings = {}
     for case, name in subjects:
-        with closing(Trial(case, find(case.operation, name), cache="cold")) as trial:
-            time.sleep(REST_SECONDS)
-            readings[case.label] = trial.measure().median
-    return {"suite cold": readings}
+        time.sleep(REST_SECONDS)
+        job = Job(case=case, implementation=name, **settings)
+        record = run_job(job, functools.partial(find, case.operation, name))
+        if not record.seconds:
+            raise Failed(record.message)
+        readings[case.label] = record.seconds
+    return readings
 
 
 def without_graph(subjects: Sequence[Subject]) -> Readings:
     """How `machmeter bench` times the vendor's call for a ratio with one that refuses capture."""
-    readings: Readings = {}
-    for (case, name), cache in itertools.product(subjects, get_args(Cache)):
-        with closing(Trial(case, find(case.operation, name), cache=cache)) as trial:
-            seconds = trial.measure(allow_graph=False).median
-        readings.setdefault(f"bench {cache}", {})[case.label] = seconds
-    return readings
+    return {
+        f"bench {cache}": _through_the_runner(subjects, cache=cache, allow_graph=False)
+        for cache in get_args(Cache)
+    }
 
 
 def _nvbench(subjects: Sequence[Subject]) -> Readings:
@@ -163,7 +169,7 @@ def _torch_benchmark(call: Call) -> dict[str, float]:
 TIMERS: dict[str, Timer] = {
     "cupti": each(_cupti),
     "measure": each(_measure),
-    "suite": _cold_suite,
+    "suite": lambda subjects: {"suite cold": _through_the_runner(subjects, cache="cold")},
     "do_bench": _triton("do_bench"),
     "do_bench_cudagraph": _triton("do_bench_cudagraph"),
     "cupyx": each(_cupyx),

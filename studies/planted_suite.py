@@ -4,14 +4,19 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-import torch
-
-from machmeter import subject
-from machmeter.asv_glue.suite import Suite
-from machmeter.core import Call, Case, Implementation
+from machmeter import (
+    Case,
+    Implementation,
+    Suite,
+    contraction_case,
+    copy2d_case,
+    load,
+    matmul_case,
+    preload,
+)
+from machmeter.core import Call
+from machmeter.gpu.torch_private import spin as spin_for
 from machmeter.implementations import cublaslt_steps, find
-from machmeter.libraries import preload
-from machmeter.operations import contraction_case, copy2d_case, matmul_case
 
 preload()
 SHORTEST_SPIN_SECONDS = 1e-6  # an empty kernel takes half of this
@@ -25,7 +30,7 @@ def plantable(operation: str, name: str) -> Implementation:
     def prepare(case: Case, *arrays: Any) -> Call:
         call: Any = real.prepare(case, *arrays)
         prepared.append(call)
-        plant: Any = subject.load("machmeter_kernels.plant", "plant")()
+        plant: Any = load("machmeter_kernels.plant", "plant")()
         extra = plant["seconds"].get(f"{case.label} {name}", 0)
         if not extra or len(prepared) > 1:  # in a cold run, the first set of buffers pays for all
             return call  # type: ignore[no-any-return]
@@ -37,7 +42,7 @@ def plantable(operation: str, name: str) -> Implementation:
             while (spin := extra * len(prepared) * period) < SHORTEST_SPIN_SECONDS:
                 period *= 2
             if next(laps) % period == 0:
-                torch.cuda._sleep(int((spin - plant["empty"]) * plant["hertz"]))
+                spin_for(int((spin - plant["empty"]) * plant["hertz"]))
 
         return slowed
 

@@ -11,17 +11,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
-from asv.results import iter_results
-
 import machmeter
-from machmeter.asv_glue.bench import ASV, register_machine
+from machmeter import judge
+from machmeter.asv_glue.project import ASV, register_machine
 from machmeter.core import Method
-from machmeter.isolation import isolated
-from machmeter.significance import judge, process_medians, variation
+from machmeter.gpu import torch_private
+from machmeter.results.compare import variation
+from machmeter.results.store import Store
+from machmeter.runner.worker import isolated
 from studies.markdown import markdown
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -31,8 +32,8 @@ Series = dict[str, list[float]]  # one median a process, by class, case and impl
 
 
 def calibrate_spin() -> dict[str, float]:
-    empty = machmeter.measure(lambda: torch.cuda._sleep(0)).median
-    spin = machmeter.measure(lambda: torch.cuda._sleep(SPIN_CYCLES)).median
+    empty = machmeter.measure(lambda: torch_private.spin(0)).median
+    spin = machmeter.measure(lambda: torch_private.spin(SPIN_CYCLES)).median
     return {"empty": empty, "hertz": SPIN_CYCLES / (spin - empty)}
 
 
@@ -58,14 +59,10 @@ def run_commit(root: Path, plant: object, rounds: int, selection: str) -> Series
     subprocess.run(command, cwd=root, check=True, stdout=sys.stderr)
 
     head = git("rev-parse", "HEAD")
-    (result,) = (r for r in iter_results(str(root / ".asv" / "results")) if r.commit_hash == head)
-    series = {}
-    for benchmark in result.get_all_result_keys():
-        params = result.get_result_params(benchmark)
-        stored = result.get_result_samples(benchmark, params)
-        for labels, samples in zip(itertools.product(*params), stored, strict=True):
-            name = " ".join([benchmark.split(".")[1], *labels]).replace("'", "")
-            series[name] = process_medians(samples)
+    store, series = Store(root / ".asv" / "results"), defaultdict(list)
+    for record in store.records(store.record_names(head)):
+        benchmark, case, name = record.job.key
+        series[f"{benchmark.split('.')[1]} {case} {name}"].append(statistics.median(record.samples))
     print(json.dumps(series), file=sys.stderr)
     return series
 

@@ -1,4 +1,4 @@
-"""`make tables`: classes as Markdown tables, with each implementation beside the card's limit.
+"""`make tables`: classes as Markdown tables, with each implementation beside the GPU's limit.
 
 Rows are validated and timed as under asv, but a class shares one process, which is several times
 quicker. A fault that spoils that process therefore fails the rest of its class.
@@ -11,20 +11,19 @@ import json
 import statistics
 import sys
 import time
-from contextlib import closing
 
-from machmeter import ceilings
-from machmeter.asv_glue.suite import Suite
-from machmeter.asv_glue.versions import card_versions, library_versions
-from machmeter.card import card_is_present
-from machmeter.cli.families import suites
-from machmeter.core import Case
-from machmeter.errors import one_line
+from machmeter import Case, Suite, copy2d_case, preload
+from machmeter.cli.bench.families import suites
+from machmeter.core import Job
+from machmeter.gpu.device import choose_device
+from machmeter.gpu.nvml import gpu_is_present
 from machmeter.implementations import find
-from machmeter.isolation import isolated
-from machmeter.libraries import preload
-from machmeter.operations import OPERATIONS, copy2d_case
-from machmeter.trial import Trial
+from machmeter.operations import OPERATIONS
+from machmeter.results.metrics import Ceilings
+from machmeter.runner import ceilings
+from machmeter.runner.jobs import run_job
+from machmeter.runner.versions import gpu_versions, library_versions
+from machmeter.runner.worker import isolated
 from studies import kernel_cases
 from studies.markdown import markdown
 
@@ -34,39 +33,36 @@ TIMEOUT_SECONDS = 3 * 3600  # hidet's builds
 PLAIN_COPY_ROW = 4096  # CUDA's own copy is a third slower on an odd length
 
 copy_rate = functools.cache(ceilings.copy_rate)
-product_rate = functools.cache(ceilings.product_rate)
+matmul_rate = functools.cache(ceilings.matmul_rate)
 
 
 def time_row(suite: Suite, label: str, name: str) -> float | str:
-    try:
-        suite.setup(label, name)
-        return float(statistics.median(suite.track_seconds(label, name)["samples"]))  # type: ignore
-    except NotImplementedError:
-        return "n/a"
-    except Exception as error:
-        print(f"{label} {name}: {one_line(error)}", file=sys.stderr)
-        return "failed"
-    finally:
-        suite.teardown(label, name)
+    record = run_job(suite.job(label, name), lambda: suite.by_name[name])
+    if record.has_failed:
+        print(f"{label} {name}: {record.message}", file=sys.stderr)
+    return record.seconds or ("failed" if record.has_failed else "n/a")
 
 
-def limit(case: Case) -> float:
-    """The roofline of a product. For a copy, a plain one of as many bytes with a cold L2."""
-    operation = OPERATIONS[case.operation]
+def limit(case: Case) -> float | str:
+    """The roofline of a matmul. For a copy, it is a plain one of as many bytes with a cold L2."""
+    operation, precision = OPERATIONS[case.operation], case.precision
     moved = operation.bytes_moved(case)
     if flops := operation.flops(case):
-        return max(moved / copy_rate(), flops / product_rate(case.precision))
+        peaks = Ceilings(copy_rate(), {precision: matmul_rate(precision)})
+        return peaks.least_seconds(flops, moved, precision) or "n/a"
     return plain_copy(moved // (2 * 4 * PLAIN_COPY_ROW))
 
 
 @functools.cache
-def plain_copy(rows: int) -> float:
-    case = copy2d_case(rows, PLAIN_COPY_ROW, "float32")
-    with closing(Trial(case, find("copy2d", "torch"), cache="cold")) as trial:
-        return trial.measure().median
+def plain_copy(rows: int) -> float | str:
+    job = Job(
+        case=copy2d_case(rows, PLAIN_COPY_ROW, "float32"), implementation="torch", cache="cold"
+    )
+    return run_job(job, lambda: find("copy2d", "torch")).seconds or "failed"
 
 
 def measure_class(suite: Suite) -> Table:
+    choose_device("cuda")  # once CUDA has started, the runner stays in this process
     table: Table = {}
     for case, name in itertools.product(suite.cases, suite.by_name):
         row, start = table.setdefault(case.label, {}), time.perf_counter()
@@ -116,10 +112,10 @@ def main() -> None:
         if not (found := [name for name in classes if name.lower().startswith(asked.lower())]):
             parser.error(f"no class begins with {asked!r}; choose from {', '.join(classes)}")
         chosen += found
-    if not card_is_present():
+    if not gpu_is_present():
         parser.error("there is no GPU")
     preload()
-    print(isolated(card_versions, TIMEOUT_SECONDS) | library_versions())
+    print(isolated(gpu_versions, TIMEOUT_SECONDS) | library_versions())
     failed = False
     for name in chosen:
         table = isolated(functools.partial(measure_class, classes[name]()), TIMEOUT_SECONDS)

@@ -8,15 +8,14 @@ import json
 import sys
 from collections.abc import Sequence
 
-from machmeter.asv_glue.versions import card_versions, library_versions
-from machmeter.errors import check_choice
-from machmeter.isolation import isolated
-from machmeter.libraries import preload
-from machmeter.operations import copy2d_case, matmul_case
+from machmeter import copy2d_case, matmul_case, preload
+from machmeter.core.errors import check_choice
+from machmeter.runner.versions import gpu_versions, library_versions
+from machmeter.runner.worker import isolated
 from studies.markdown import markdown
 from studies.peers import TIMERS, Readings, Subject, Timer, add_after_host_delay, without_graph
 
-PRODUCTS = [
+MATMULS = [
     matmul_case(64, 64, 64, "float32"),
     matmul_case(1024, 1024, 1024, "float16"),
     matmul_case(512, 512, 512, "float64"),
@@ -27,7 +26,7 @@ PRODUCTS = [
     matmul_case(3584, 3584, 3584, "float32"),
 ]
 SUBJECTS: list[Subject] = [
-    *((case, "torch") for case in PRODUCTS),
+    *((case, "torch") for case in MATMULS),
     (copy2d_case(512, 512, "float32", "transposing"), "torch"),  # 1 MiB
     (copy2d_case(2048, 2048, "float32", "pitched"), "machmeter"),
     (copy2d_case(4096, 4096, "float32", "transposing"), "machmeter"),
@@ -70,7 +69,7 @@ def library_table(through_torch: Readings, through_cupy: Readings) -> str:
             f"{through_cupy[c][case.label] / through_torch[c][case.label]:.3f}"
             for c in through_cupy
         ]
-        for case in PRODUCTS
+        for case in MATMULS
     ]
     return markdown(rows, ["CuPy over torch", *through_cupy])
 
@@ -85,7 +84,7 @@ def main(left_out: list[str]) -> None:
     for name in left_out:
         check_choice("peer", name, list(TIMERS)[3:])
     preload()
-    print(isolated(card_versions, TIMEOUT_SECONDS) | library_versions())
+    print(isolated(gpu_versions, TIMEOUT_SECONDS) | library_versions())
     readings: Readings = {}
     for name, timer in TIMERS.items():
         if name not in left_out:
@@ -101,10 +100,10 @@ def main(left_out: list[str]) -> None:
     walls = [wall for label, wall in readings["measure's wall time"].items() if hot[label] < 1e-3]
     print(f"`measure` takes {min(walls) * 1e3:.0f} to {max(walls) * 1e3:.0f} ms under 1 ms.")
 
-    with_torch, with_cupy = ([(case, name) for case in PRODUCTS] for name in ("torch", "cupy"))
+    with_torch, with_cupy = ([(case, name) for case in MATMULS] for name in ("torch", "cupy"))
     readings |= read(without_graph, with_torch)
     through_cupy = read(without_graph, with_cupy) | read(TIMERS["cupti"], with_cupy)
-    # CuPy's products are never captured, so these are also what `measure` and asv give for them.
+    # CuPy's matmuls are never captured, so these are also what `measure` and asv give for them.
     through_cupy |= {"measure": through_cupy["bench hot"], "suite cold": through_cupy["bench cold"]}
     print(library_table(readings, through_cupy))
 

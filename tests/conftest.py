@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from machmeter.card import card_is_present
 from machmeter.core import PRECISIONS
+from machmeter.gpu.nvml import gpu_is_present
 
-HAS_GPU = card_is_present()
+HAS_GPU = gpu_is_present()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
 
@@ -19,6 +19,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Two tests that share a GPU would flag each other's rows."""
+    return 0 if HAS_GPU else None
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that the workers finish together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 def pytest_runtest_setup(item):

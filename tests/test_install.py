@@ -35,7 +35,7 @@ def test_an_old_driver_is_refused():
         ("cu13", "cpu", ("cu13", False)),
     ],
 )
-def test_the_users_torch_is_reused_only_if_it_can_drive_the_card(machine, own_torch, expected):
+def test_the_users_torch_is_reused_only_if_it_can_drive_the_gpu(machine, own_torch, expected):
     assert make_venv["choose"](machine, own_torch) == expected
 
 

@@ -1,19 +1,53 @@
-"""Times GPU tensor operations, and never a wrong answer."""
+"""Times GPU tensor operations, and never a wrong answer. This module is the whole public API."""
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
+
+from machmeter.core import Case, Implementation, Measurement, Stage
+from machmeter.core.errors import Unavailable, WrongResult
 
 if TYPE_CHECKING:
     from machmeter.implementations import implementation
-    from machmeter.measuring import measure
+    from machmeter.implementations.libraries import preload
+    from machmeter.implementations.subject import load
+    from machmeter.operations import (
+        addmm_case,
+        contraction_case,
+        copy2d_case,
+        matmul_case,
+        transpose_case,
+    )
+    from machmeter.results.compare import judge, process_medians
+    from machmeter.runner.suite import Suite
+    from machmeter.timing.measure import measure
 
-__all__ = ["implementation", "measure"]
+__version__ = "0.1.0"
+__all__ = [
+    "Case", "Implementation", "Measurement", "Stage", "Suite", "Unavailable", "WrongResult",
+    "__version__", "addmm_case", "contraction_case", "copy2d_case", "implementation", "judge",
+    "load", "matmul_case", "measure", "preload", "process_medians", "transpose_case",
+]  # fmt: skip
 
-_HOMES = {"implementation": "machmeter.implementations", "measure": "machmeter.measuring"}
+# Every asv command imports this package for its plugin, and most need not wait for torch or SciPy.
+_LOADED_ON_USE = {
+    "Suite": "runner.suite",
+    "implementation": "implementations",
+    "judge": "results.compare",
+    "load": "implementations.subject",
+    "measure": "timing.measure",
+    "preload": "implementations.libraries",
+    "process_medians": "results.compare",
+} | {name: "operations" for name in __all__ if name.endswith("_case")}
 
 
 def __getattr__(name: str) -> Any:
-    # Every asv command imports this package for its plugin, and most need not wait for torch.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'machmeter' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _LOADED_ON_USE:
+        return getattr(importlib.import_module(f"machmeter.{_LOADED_ON_USE[name]}"), name)
+    if name.isidentifier() and importlib.util.find_spec(f"machmeter.{name}"):
+        return importlib.import_module(f"machmeter.{name}")  # as in machmeter.errors.Unavailable
+    raise AttributeError(f"module 'machmeter' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,4 @@
-"""A direct contraction: a tiled product that finds its elements by stride."""
+"""A direct contraction: a tiled matmul that finds its elements by stride."""
 
 import torch
 import triton
@@ -16,7 +16,7 @@ from machmeter_kernels._equation import (
     with_inputs_swapped,
 )
 from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
-from machmeter_kernels._parts import add_parts, part_depth, sum_dtype, sum_type
+from machmeter_kernels._split_k import reduce_splits, split_depth, sum_dtype, sum_type
 from machmeter_kernels._staging import Contraction, staged
 from machmeter_kernels._tiles import choose_tiles, lightened, with_rows
 
@@ -34,7 +34,7 @@ def plan_direct(
 
 
 def copied_elements(groups: Groups, dtype: torch.dtype, tf32: bool) -> int:
-    """What `plan_direct` would permute before its product."""
+    """What `plan_direct` would permute before its matmul."""
     if _is_wider_than_tall(groups):
         groups = with_inputs_swapped(groups)
     return sum(element_count(groups, tensor) for tensor in order_modes(groups, dtype, tf32)[1])
@@ -55,30 +55,31 @@ def _plan_launch(
     if dtype.itemsize == 2 and k and loads_whole(groups, A, dtype):  # else four warps would spill
         tiles = lightened(tiles, size(k))
     tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
-    depth = part_depth(*sizes, tiles, dtype, device, size(batch))
+    depth = split_depth(*sizes, tiles, dtype, device, size(batch))
     out_modes = by_stride(modes_of(groups, OUT), OUT)
     out_size = size(out_modes)
-    # The parts are laid out as the output is, so it must have no gaps.
+    # The partial sums are laid out as the output is, so it must have no gaps.
     dense = out_size == 1 or walk(out_modes, OUT) == (out_size, 1)
-    parts = triton.cdiv(size(k), depth) if dense else 1
+    splits = triton.cdiv(size(k), depth) if dense else 1
     m_as_stored = m if weave == NO_WEAVE else (m[1], m[0], *m[2:])
-    launch = _contract_tile[(size(batch) * tiles.covering(size(m), size(n)), parts)]
+    launch = _contract_tile[(size(batch) * tiles.covering(size(m), size(n)), splits)]
     constants = (
-        *sizes, triton.cdiv(depth if parts > 1 else size(k), tiles.k), out_size if parts > 1 else 0,
+        *sizes, triton.cdiv(depth if splits > 1 else size(k), tiles.k),
+        out_size if splits > 1 else 0,
         walk(batch, A), walk(batch, B), walk(batch, OUT),
         walk(m, A), walk(m_as_stored, OUT), walk(n, B), walk(n, OUT), walk(k, A), walk(k, B),
         *weave, tiles.m, tiles.n, tiles.k,
-        index_type(max(parts * depth, farthest_reach(groups))),
+        index_type(max(splits * depth, farthest_reach(groups))),
         "tf32" if tf32 else "ieee",
         sum_type(dtype),
         tf32 and walk(k, A)[1] != 1,
     )  # fmt: skip
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-        sums = out if parts == 1 else out.new_empty(parts, out_size, dtype=sum_dtype(dtype))
+        sums = out if splits == 1 else out.new_empty(splits, out_size, dtype=sum_dtype(dtype))
         launch(a, b, sums, *constants, num_warps=tiles.warps, num_stages=tiles.stages)
-        if parts > 1:
-            add_parts(sums, out.as_strided((1, out_size), (0, 1)))
+        if splits > 1:
+            reduce_splits(sums, out.as_strided((1, out_size), (0, 1)))
 
     return run
 
@@ -92,7 +93,7 @@ def _contract_tile(
     N: tl.constexpr,
     K: tl.constexpr,
     STEPS: tl.constexpr,
-    PART_STRIDE: tl.constexpr,  # 0 where the sum is in one part
+    SPLIT_STRIDE: tl.constexpr,  # 0 without split-K
     BATCH_IN_A: tl.constexpr,
     BATCH_IN_B: tl.constexpr,
     BATCH_IN_OUT: tl.constexpr,
@@ -115,7 +116,7 @@ def _contract_tile(
     tiles_m: tl.constexpr = (M + TILE_M - 1) // TILE_M
     tiles_n: tl.constexpr = (N + TILE_N - 1) // TILE_N
     tile = tl.program_id(0).to(INDEX_TYPE)
-    part = tl.program_id(1) if PART_STRIDE else 0
+    split = tl.program_id(1) if SPLIT_STRIDE else 0
     batch = tile // (tiles_m * tiles_n)
     i = tile // tiles_n % tiles_m * TILE_M + tl.arange(0, TILE_M)
     j = tile % tiles_n * TILE_N + tl.arange(0, TILE_N)
@@ -125,7 +126,7 @@ def _contract_tile(
     b += offset(batch, BATCH_IN_B) + offset(j, N_IN_B)[None, :]
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
     for step in range(STEPS):
-        depth = tl.cast(part * STEPS + step, INDEX_TYPE) * TILE_K + tl.arange(0, TILE_K)
+        depth = tl.cast(split * STEPS + step, INDEX_TYPE) * TILE_K + tl.arange(0, TILE_K)
         a_tile = a + offset(depth, K_IN_A)[None, :]
         b_tile = b + offset(depth, K_IN_B)[:, None]
         a_values = tl.load(a_tile, mask=i_inside & (depth < K)[None, :], other=0.0)
@@ -141,6 +142,6 @@ def _contract_tile(
     if READ_RUN > 1:  # turn each block of rows from the order of reading to that of writing
         blocks = values.reshape(TILE_M // (READ_RUN * WRITTEN_RUN), WRITTEN_RUN, READ_RUN, TILE_N)
         values = blocks.permute(0, 2, 1, 3).reshape(TILE_M, TILE_N)
-    out += part * PART_STRIDE + offset(batch, BATCH_IN_OUT)
+    out += split * SPLIT_STRIDE + offset(batch, BATCH_IN_OUT)
     out += offset(i, M_IN_OUT)[:, None] + offset(j, N_IN_OUT)[None, :]
     tl.store(out, values, mask=i_inside & j_inside)

@@ -1,4 +1,4 @@
-"""Reads a contraction as a batched matrix product whose four indices are each a group of modes."""
+"""Reads a contraction as a batched matmul whose four indices are each a group of modes."""
 
 import re
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ import triton
 from machmeter_kernels._alignment import has_wide_rows
 from machmeter_kernels._matrix_copy import copy_rows
 
-LEAST_PRODUCTS = 2**28  # a smaller matmul takes about as long as launching the copies
+LEAST_MULTIPLIES = 2**28  # a smaller matmul takes about as long as launching the copies
 LEAST_USES = 128  # of each element that is copied
 PADDED_MULTIPLE = 16
 
@@ -16,7 +16,7 @@ def pack_operands(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """A packed operand may have a few more rows or columns, which are zero."""
     (m, k), n = a.shape, b.shape[1]
-    if m * n * k < LEAST_PRODUCTS or a.dtype == torch.float64:
+    if m * n * k < LEAST_MULTIPLIES or a.dtype == torch.float64:
         return a, b
     if a.dtype == torch.float32:
         # TF32 tensor cores read both operands along k. Plain multiply-adds read b along n.

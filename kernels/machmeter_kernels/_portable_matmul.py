@@ -1,11 +1,11 @@
-"""The matmul for any card, precision and strides. Threads work out each element's address."""
+"""The matmul for any GPU, precision and strides. Threads work out each element's address."""
 
 import torch
 import triton
 import triton.language as tl
 
 from machmeter_kernels._alignment import elements, has_wide_rows, inside, multiples
-from machmeter_kernels._parts import part_depth, sum_type, summed_into
+from machmeter_kernels._split_k import split_depth, sum_type, summed_into
 from machmeter_kernels._tiles import choose_tiles
 
 BAND_TILES = 8
@@ -17,13 +17,13 @@ def multiply_portably(
     m, n = out.shape
     wide = all(has_wide_rows(matrix) or has_wide_rows(matrix.T) for matrix in (a, b))
     tiles = choose_tiles(m, n, k, out.dtype, out.device, tf32=tf32, wide_loads=wide)
-    depth = part_depth(m, n, k, tiles, out.dtype, out.device)
+    depth = split_depth(m, n, k, tiles, out.dtype, out.device)
     with summed_into(out, triton.cdiv(k, depth)) as sums:
         _multiply_tile[(tiles.covering(m, n), len(sums))](
             a, b, sums, m, n, k, depth, *a.shape, *b.shape,
             *a.stride(), *b.stride(), *sums.stride(),
             multiples(a), multiples(b), multiples(sums[0]), tiles.m, tiles.n, tiles.k, BAND_TILES,
-            IN_PARTS=len(sums) > 1,
+            SPLIT_K=len(sums) > 1,
             RAGGED_K=k % tiles.k != 0,
             PRECISION="tf32" if tf32 else "ieee",
             SUM_TYPE=sum_type(out.dtype),
@@ -40,7 +40,7 @@ def _multiply_tile(
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
-    part_terms: tl.tensor,
+    split_terms: tl.tensor,
     a_m: tl.tensor,  # these four count the padding too
     a_k: tl.tensor,
     b_k: tl.tensor,
@@ -49,7 +49,7 @@ def _multiply_tile(
     a_stride_k: tl.tensor,
     b_stride_k: tl.tensor,
     b_stride_n: tl.tensor,
-    out_stride_part: tl.tensor,
+    out_stride_split: tl.tensor,
     out_stride_m: tl.tensor,
     out_stride_n: tl.tensor,
     A_MULTIPLES: tl.constexpr,
@@ -59,7 +59,7 @@ def _multiply_tile(
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
     BAND: tl.constexpr,
-    IN_PARTS: tl.constexpr,
+    SPLIT_K: tl.constexpr,
     RAGGED_K: tl.constexpr,
     PRECISION: tl.constexpr,
     SUM_TYPE: tl.constexpr,
@@ -74,15 +74,15 @@ def _multiply_tile(
 
     a = elements(a, i, depth.to(tl.int64)[None, :], a_stride_m, a_stride_k, A_MULTIPLES)
     b = elements(b, depth.to(tl.int64)[:, None], j, b_stride_k, b_stride_n, B_MULTIPLES)
-    if IN_PARTS:
-        part = tl.program_id(1)
-        first = part.to(k.dtype) * part_terms
+    if SPLIT_K:
+        split = tl.program_id(1)
+        first = split.to(k.dtype) * split_terms
         a += first.to(tl.int64) * a_stride_k
         b += first.to(tl.int64) * b_stride_k
-        out += part * out_stride_part
-        k, a_k, b_k = tl.minimum(k - first, part_terms), a_k - first, b_k - first
+        out += split * out_stride_split
+        k, a_k, b_k = tl.minimum(k - first, split_terms), a_k - first, b_k - first
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
-    # Given a way round the loop, ptxas may make each tensor-core product wait for the one before.
+    # Given a way round the loop, ptxas may make each wgmma wait for the one before.
     tl.assume(k > 0)
     for start in range(0, k, TILE_K):
         a_left, b_left = (a_k - start, b_k - start) if RAGGED_K else (TILE_K, TILE_K)

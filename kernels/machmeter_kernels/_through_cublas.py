@@ -1,4 +1,4 @@
-"""A contraction as one cuBLAS product, with a permuted copy of each tensor that is no matrix."""
+"""A contraction as one cuBLAS matmul, with a permuted copy of each tensor that is no matrix."""
 
 import contextlib
 import math
@@ -33,11 +33,11 @@ def arrange(groups: Groups, dtype: torch.dtype) -> Arrangement:
 
 
 def plan_through_cublas(arrangement: Arrangement, dtype: torch.dtype, tf32: bool) -> Contraction:
-    return staged(*arrangement, dtype, lambda groups: _plan_product(groups, tf32))
+    return staged(*arrangement, dtype, lambda groups: _plan_gemm(groups, tf32))
 
 
 def _with_a_free_mode_as_batch(groups: Groups) -> Iterator[Groups]:
-    """In 'cda,db->cba', c and a are not one axis of a matrix, but c can count products."""
+    """In 'cda,db->cba', c and a are not one axis of a matrix, but c can count matmuls."""
     for name in () if groups["batch"] else ("m", "n"):
         modes = by_stride(groups[name], OUT)
         if size(modes[:-1]) >= LEAST_BATCHED_SIDE:
@@ -71,7 +71,7 @@ def _is_matrix(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
     )
 
 
-def _plan_product(groups: Groups, tf32: bool) -> Contraction:
+def _plan_gemm(groups: Groups, tf32: bool) -> Contraction:
     views = [tuple(zip(*(walk(groups[name], t) for name in AXES[t]), strict=True)) for t in TENSORS]
 
     def multiply(*tensors: torch.Tensor) -> None:

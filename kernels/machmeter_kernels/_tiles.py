@@ -1,17 +1,17 @@
-"""Tile sizes for products. Rules, not run-time tuning, which would put noise into the history."""
+"""Rules choose the tile sizes, because run-time tuning would put noise into the history."""
 
 from typing import NamedTuple
 
 import torch
 import triton
 
-from machmeter_kernels._card import limits
+from machmeter_kernels._gpu import limits
 
 SMALLEST_SIDE = 16  # tl.dot accepts nothing smaller
 LEAST_BUSY_SHARE = 0.7
 DEEPEST_NARROW = 64  # narrow loads go through registers, and a deeper tile has too many
-# A shallow product's time goes on storing its output. Two tiles of this size fit on a
-# multiprocessor, so one can store while the other loads.
+# A shallow matmul's time goes on storing its output. Two tiles of this size fit on a
+# SM, so one can store while the other loads.
 SHALLOW = 128
 LARGEST_SHALLOW_TILE = 128 * 128
 
@@ -54,10 +54,10 @@ def choose_tiles(
     wide_loads: bool,
     batch: int = 1,
 ) -> Tiles:
-    """The largest tile that fits in shared memory and still gives most of the card work."""
+    """The largest tile that fits in shared memory and still gives most of the GPU work."""
     itemsize = dtype.itemsize
     ladder = {2: HALF_TILES, 4: TF32_TILES if tf32 else FLOAT32_TILES, 8: FLOAT64_TILES}[itemsize]
-    multiprocessors, shared_bytes, _ = limits(device)
+    sms, shared_bytes, _ = limits(device)
     for step in ladder:
         tiles = step._replace(m=shrink(step.m, m), n=shrink(step.n, n), k=shrink(step.k, k))
         tiles = tiles._replace(stages=min(tiles.stages, triton.cdiv(k, tiles.k) + 1))
@@ -65,14 +65,14 @@ def choose_tiles(
             (wide_loads or step.k <= DEEPEST_NARROW)
             and (k > SHALLOW or tiles.m * tiles.n <= LARGEST_SHALLOW_TILE)
             and tiles.staged_bytes(dtype) <= shared_bytes
-            and batch * tiles.covering(m, n) >= LEAST_BUSY_SHARE * multiprocessors
+            and batch * tiles.covering(m, n) >= LEAST_BUSY_SHARE * sms
         ):
             break
     return tiles
 
 
 def lightened(tiles: Tiles, k: int) -> Tiles:
-    """A shallow product mostly waits for memory, which more and smaller programs hide better."""
+    """A shallow matmul mostly waits for memory, which many small thread blocks hide better."""
     if k > SHALLOW or (tiles.m, tiles.n) != (LIGHT.m, LIGHT.n):
         return tiles
     steps = triton.cdiv(k, LIGHT.k)
@@ -81,7 +81,7 @@ def lightened(tiles: Tiles, k: int) -> Tiles:
 
 
 def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device) -> Tiles:
-    """A tile of at least that many rows, which leaves room for a second on its multiprocessor."""
+    """A tile of at least that many rows, which leaves room for a second on its SM."""
     if tiles.m >= least:
         return tiles
     tiles = tiles._replace(m=least, n=min(tiles.n, LARGEST_SHALLOW_TILE // least), warps=8)

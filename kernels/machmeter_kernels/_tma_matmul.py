@@ -12,13 +12,13 @@ from machmeter_kernels._alignment import (
     rows_end_aligned,
     rows_start_aligned,
 )
-from machmeter_kernels._card import limits
-from machmeter_kernels._parts import part_depth, summed_into
+from machmeter_kernels._gpu import limits
+from machmeter_kernels._split_k import split_depth, summed_into
 from machmeter_kernels._tiles import Tiles
 from machmeter_kernels._tma_tiles import LARGEST, WGMMA_ROWS, choose_tma_tiles
 
 BAND_TILES = 16
-LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last part overshoots
+LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last split overshoots
 
 
 def suits_tma(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> bool:
@@ -34,7 +34,7 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
         a, b, out = b.T, a.T, out.T
     m, n = out.shape
     tiles = choose_tma_tiles(m, n, k, out.dtype, out.device)
-    depth = part_depth(m, n, k, tiles, out.dtype, out.device)
+    depth = split_depth(m, n, k, tiles, out.dtype, out.device)
     a_by_k, b_by_k = _has_lines(a), _has_lines(b.T)
     factors = (
         _describe(a, tiles.m, tiles.k) if a_by_k else _describe(a.T, tiles.k, tiles.m),
@@ -43,10 +43,10 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
     sizes = (m, n, depth // tiles.k)
     constants = (tiles.m, tiles.n, tiles.k, a_by_k, b_by_k, BAND_TILES)
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
-    programs = limits(out.device).multiprocessors
-    if _suits_persistence(out, tiles, programs):
+    blocks = limits(out.device).sms
+    if _suits_persistence(out, tiles, blocks):
         halves = _describe(out, tiles.m, tiles.n // 2)
-        _multiply_in_turn[(programs,)](*factors, halves, *sizes, programs, *constants, **options)
+        _multiply_persistent[(blocks,)](*factors, halves, *sizes, blocks, *constants, **options)
         return
     with summed_into(out, triton.cdiv(k, depth)) as sums:
         _multiply_fetched_tile[(tiles.covering(m, n), len(sums))](
@@ -54,11 +54,11 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
         )
 
 
-def _suits_persistence(out: torch.Tensor, tiles: Tiles, programs: int) -> bool:
-    """The largest tile has its multiprocessor to itself, so nothing else would hide its store."""
+def _suits_persistence(out: torch.Tensor, tiles: Tiles, blocks: int) -> bool:
+    """The largest tile has its SM to itself, so nothing else would hide its store."""
     return (
         (tiles.m, tiles.n) == (LARGEST.m, LARGEST.n)
-        and tiles.covering(*out.shape) > programs
+        and tiles.covering(*out.shape) > blocks
         and out.element_size() == 2  # a wider half tile does not fit beside the pipeline
         and _has_lines(out)
         and rows_end_aligned(out)  # so that the edge falls between two runs of 16 bytes
@@ -87,7 +87,7 @@ def _multiply_fetched_tile(
     m: tl.tensor,
     n: tl.tensor,
     steps: tl.tensor,
-    out_stride_part: tl.tensor,
+    out_stride_split: tl.tensor,
     out_stride_m: tl.tensor,
     out_stride_n: tl.tensor,
     OUT_MULTIPLES: tl.constexpr,
@@ -99,24 +99,24 @@ def _multiply_fetched_tile(
     BAND: tl.constexpr,
 ) -> None:
     top, left = _corner(tl.program_id(0), m, n, TILE_M, TILE_N, BAND)
-    part = tl.program_id(1)
+    split = tl.program_id(1)
     tl.assume(steps > 0)
-    total = _sum(a, b, top, left, part * steps, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
+    total = _sum(a, b, top, left, split * steps, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
     i = (top.to(tl.int64) + tl.arange(0, TILE_M))[:, None]
     j = (left.to(tl.int64) + tl.arange(0, TILE_N))[None, :]
-    out = elements(out + part * out_stride_part, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
+    out = elements(out + split * out_stride_split, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
     tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))
 
 
 @triton.jit
-def _multiply_in_turn(
+def _multiply_persistent(
     a: tl.tensor_descriptor,
     b: tl.tensor_descriptor,
     out: tl.tensor_descriptor,
     m: tl.tensor,
     n: tl.tensor,
     steps: tl.tensor,
-    PROGRAMS: tl.constexpr,
+    BLOCKS: tl.constexpr,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
@@ -124,14 +124,14 @@ def _multiply_in_turn(
     B_BY_K: tl.constexpr,
     BAND: tl.constexpr,
 ) -> None:
-    """Each program takes tile after tile, and fetches for the next while it stores the last."""
+    """This persistent kernel fetches for its next tile while it stores the last one."""
     # A count of its own keeps the store from depending on the fetches, which run ahead.
-    stored = tl.program_id(0) - PROGRAMS
+    stored = tl.program_id(0) - BLOCKS
     count = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
-    for tile in tl.range(tl.program_id(0), count, PROGRAMS, flatten=True):
+    for tile in tl.range(tl.program_id(0), count, BLOCKS, flatten=True):
         top, left = _corner(tile, m, n, TILE_M, TILE_N, BAND)
         total = _sum(a, b, top, left, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
-        stored += PROGRAMS
+        stored += BLOCKS
         top, left = _corner(stored, m, n, TILE_M, TILE_N, BAND)
         first, second = total.reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
         out.store([top, left], first.to(out.dtype))

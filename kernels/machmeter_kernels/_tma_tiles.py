@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 import triton
 
-from machmeter_kernels._card import limits
+from machmeter_kernels._gpu import limits
 from machmeter_kernels._tiles import Tiles, shrink
 
 WGMMA_ROWS = 64
@@ -15,10 +15,10 @@ class Choice(NamedTuple):
     """The depths are for elements of two bytes."""
 
     rate: float
-    """Its multiprocessor's speed, as a share of that with the largest tile. From an H200."""
+    """This is an SM's speed as a share of that with the largest tile, measured on an H200."""
     alone: Tiles
-    """With one tile a multiprocessor, only a deep pipeline hides the memory's latency."""
-    in_company: Tiles
+    """With one tile on each SM, only a deep pipeline hides the memory's latency."""
+    co_resident: Tiles
     """Otherwise it is better to leave room for a second and a third."""
 
 
@@ -30,19 +30,19 @@ CHOICES = (
     Choice(0.55, Tiles(64, 64, 128, 4, 4), Tiles(64, 64, 64, 4, 4)),
     Choice(0.33, Tiles(64, 32, 128, 4, 4), Tiles(64, 32, 128, 4, 4)),
 )
-# A thin product only streams its larger operand.
+# A thin matmul only streams its larger operand.
 THIN = Choice(1.0, Tiles(64, 32, 256, 4, 4), Tiles(64, 32, 128, 4, 4))
 
 
 def choose_tma_tiles(m: int, n: int, k: int, dtype: torch.dtype, device: torch.device) -> Tiles:
-    """The tile with which the busiest multiprocessor finishes first."""
-    multiprocessors = limits(device).multiprocessors
+    """The tile with which the busiest SM finishes first."""
+    sms = limits(device).sms
 
     def time_of(choice: Choice) -> float:
         tiles = choice.alone
-        waves: int = triton.cdiv(tiles.covering(m, n), multiprocessors)
+        waves: int = triton.cdiv(tiles.covering(m, n), sms)
         return waves * tiles.m * tiles.n / choice.rate
 
     best = THIN if n <= THIN.alone.n else min(CHOICES, key=time_of)
-    tiles = best.alone if best.alone.covering(m, n) <= multiprocessors else best.in_company
+    tiles = best.alone if best.alone.covering(m, n) <= sms else best.co_resident
     return tiles._replace(n=shrink(tiles.n, n), k=shrink(tiles.k * 2 // dtype.itemsize, k))

@@ -1,4 +1,4 @@
-"""A batch of matrix products, by the direct contraction kernel."""
+"""A batch of matmuls, by the direct contraction kernel."""
 
 import torch
 

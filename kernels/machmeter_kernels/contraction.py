@@ -87,7 +87,7 @@ def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrange
     """Only where the direct kernel would be bound by its arithmetic, and the copies repay."""
     flops = 2 * math.prod(map(size, groups.values()))
     traffic = sum(element_count(groups, tensor) for tensor in TENSORS) * dtype.itemsize
-    direct, product = (flops / rate for rate in FLOPS_A_BYTE[dtype.itemsize, tf32])
+    direct, gemm = (flops / rate for rate in FLOPS_A_BYTE[dtype.itemsize, tf32])
     too_large = farthest_reach(groups) > LARGEST_INT32_INDEX
     if direct <= traffic or too_large:  # cuBLAS takes 32-bit extents and pitches
         return None
@@ -96,7 +96,7 @@ def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrange
         2 * (arrangement.copied_elements - copied_elements(groups, dtype, tf32)) * dtype.itemsize
     )
     launches = LAUNCH_BYTES * len(arrangement.copied)
-    return arrangement if max(product, traffic) + copies + launches < direct else None
+    return arrangement if max(gemm, traffic) + copies + launches < direct else None
 
 
 def _write_zeros(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:

@@ -1,4 +1,4 @@
-"""A tiled matrix product: tensor cores for every precision but plain float32."""
+"""A tiled matmul: tensor cores for every precision but plain float32."""
 
 import torch
 

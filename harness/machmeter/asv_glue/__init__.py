@@ -1,1 +1,1 @@
-"""Connects the harness to asv. Only `suite` imports torch at the top: the rest run inside asv."""
+"""What asv needs from us. Every asv command loads the plugin, so nothing here imports torch."""

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from asv import environment, results, util
+from asv import environment, util
 from asv.plugins.virtualenv import Virtualenv
 
-from machmeter.asv_glue import publisher, records  # noqa: F401 (asv finds the publisher as a subclass)
-from machmeter.files import replacing
+from machmeter.asv_glue import publisher  # noqa: F401 (asv finds the publisher as a subclass)
+from machmeter.core.errors import BadInput
+from machmeter.results.files import replacing
+from machmeter.results.store import FOLDER_VARIABLE, VERSIONS_VARIABLE, Store
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -42,7 +44,7 @@ class SharedVirtualenv(Virtualenv):
             )
         super().__init__(conf, python, *arguments)
         self._executable = sys.executable
-        self._records = records.folder(conf.results_dir)
+        self._results_dir = Path(conf.results_dir).resolve()
 
     def create(self) -> None:
         super().create()
@@ -59,15 +61,15 @@ class SharedVirtualenv(Virtualenv):
         return {**self._requirements, **self._versions}
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        self._refuse_damaged_results(conf.results_dir, commit_hash)
+        self._refuse_damaged_results(commit_hash)
         super().install_project(conf, repo, commit_hash)
 
     def run(self, args: list[str], **options: Any) -> Any:
         if args[1:2] in (["run"], ["run_server"]):
             options["env"] = {
                 **options["env"],
-                records.FOLDER_VARIABLE: str(self._records),
-                records.VERSIONS_VARIABLE: json.dumps(self.requirements),
+                FOLDER_VARIABLE: str(self._results_dir),
+                VERSIONS_VARIABLE: json.dumps(self.requirements),
             }
         return super().run(args, **options)
 
@@ -88,7 +90,7 @@ class SharedVirtualenv(Virtualenv):
     @functools.cached_property
     def _versions(self) -> dict[str, str]:
         output, errors, status = self.run(
-            ["-P", "-m", "machmeter.asv_glue.versions"],
+            ["-P", "-m", "machmeter.runner.versions"],
             env={**os.environ, **self.env_vars},
             dots=False,
             return_stderr=True,
@@ -99,12 +101,10 @@ class SharedVirtualenv(Virtualenv):
         versions: dict[str, str] = json.loads(output.splitlines()[-1])
         return versions
 
-    def _refuse_damaged_results(self, results_dir: str, commit_hash: str) -> None:
-        for path in Path(results_dir).glob(results.get_filename("*", commit_hash, self.name)):
-            try:
-                json.loads(path.read_bytes())
-            except ValueError:
-                raise util.UserError(
-                    f"{path} is damaged, perhaps by a copy or a merge. Move it away and run "
-                    f"commit {commit_hash[:8]} again; no other commit is affected."
-                ) from None
+    def _refuse_damaged_results(self, commit_hash: str) -> None:
+        store = Store(self._results_dir)
+        try:
+            for name in store.result_names(commit_hash):
+                store.read_result(name)
+        except BadInput as damage:
+            raise util.UserError(str(damage)) from None

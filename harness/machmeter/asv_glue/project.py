@@ -1,24 +1,16 @@
-"""The asv project in the current folder: its settings and its commits."""
+"""The asv project in the current folder."""
 
-import subprocess
-from collections.abc import Collection
+import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from asv import util
 from asv.config import Config
-from asv.repo import get_repo
+from asv.machine import Machine, MachineCollection
 
-from machmeter.errors import BadInput, one_line
+from machmeter.core.errors import BadInput
 
-
-class Commit(NamedTuple):
-    hash: str
-    subject: str
-
-    @property
-    def short(self) -> str:
-        return self.hash[:8]
+ASV = [sys.executable, "-m", "asv"]
 
 
 def load_config() -> Any:
@@ -30,64 +22,10 @@ def load_config() -> Any:
         raise BadInput(str(error)) from None
 
 
-def git(folder: Path, *arguments: str, **options: Any) -> str:
-    done = subprocess.run(
-        ["git", "-C", folder, *arguments],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-        **options,
-    )
-    if done.returncode != 0:
-        lines = [line for line in done.stderr.splitlines() if line.strip()] or ["no message"]
-        cause = next((line for line in lines if line.startswith(("fatal", "error"))), lines[0])
-        raise BadInput(f"git {arguments[0]}: {cause}")
-    return str(done.stdout)
-
-
-class Repository:
-    """The one whose commits are measured: the project's own, or asv's mirror of a remote one."""
-
-    def __init__(self, conf: Any) -> None:
-        try:
-            repo = get_repo(conf)
-        except (util.UserError, util.ProcessError) as error:
-            raise BadInput(f"cannot open the repository {conf.repo!r}: {one_line(error)}") from None
-        self.pull = repo.pull
-        self._branches = [repo.get_branch_name(branch) for branch in conf.branches]
-        self._folder = Path(repo._path)
-
-    def commit(self, name: str) -> Commit:
-        try:
-            (found,) = self._log("-1", "--end-of-options", f"{name}^{{commit}}")
-        except (BadInput, ValueError):
-            raise BadInput(f"{name!r} is not a commit of {self._folder}") from None
-        if ".." in name:
-            raise BadInput(f"{name!r} is a range, and one commit is needed")
-        return found
-
-    def commits(self, span: str) -> list[Commit]:
-        """Newest first, and along first parents, as asv takes a range."""
-        return self._log("--first-parent", "--end-of-options", span)
-
-    def on_branches(self) -> set[str]:
-        """The hashes that asv's own graphs can show."""
-        return {commit.hash for branch in self._branches for commit in self.commits(branch)}
-
-    def fork_point(self, one: Commit, other: Commit) -> Commit:
-        try:
-            return self.commit(git(self._folder, "merge-base", one.hash, other.hash).strip())
-        except BadInput:
-            raise BadInput(f"{one.short} and {other.short} have no common ancestor here") from None
-
-    def in_order(self, hashes: Collection[str]) -> list[Commit]:
-        """Oldest first."""
-        listed = "".join(f"{each}\n" for each in hashes)
-        ancestry = self._log("--date-order", "--reverse", "--stdin", input=listed)
-        return [commit for commit in ancestry if commit.hash in hashes]
-
-    def _log(self, *arguments: str, **options: Any) -> list[Commit]:
-        log = ("log", "-z", "--no-show-signature", "--format=%H %s")
-        entries = git(self._folder, *log, *arguments, "--", **options).split("\0")[:-1]
-        return [Commit(*entry.split(" ", 1)) for entry in entries]
+def register_machine() -> None:
+    """This does what `asv machine --yes` does, but keeps an entry that the user already has."""
+    name = Machine.get_unique_machine_name()
+    try:
+        MachineCollection.load(name)
+    except util.UserError:
+        MachineCollection.save(name, Machine.get_defaults())

@@ -5,6 +5,10 @@ from typing import Any
 
 from asv.publishing import OutputPublisher
 
+from machmeter.results.commits import Repository
+from machmeter.results.history import load_tracks
+from machmeter.results.store import Store
+
 LAST_LINK = '<li id="nav-li-graphdisplay">'
 OUR_LINK = '<li><a href="overview/index.html">Overview</a></li>'
 
@@ -16,15 +20,13 @@ class Overview(OutputPublisher):
 
     @classmethod
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
-        # Here, since every asv command loads this module.
-        from machmeter.asv_glue.project import Repository
-        from machmeter.report.history import load_tracks
+        # The import is here because every asv command loads this module.
         from machmeter.report.overview import write_overview
 
         # `revisions` holds the commits in the range that is being published.
         repository = Repository(conf)
         shown = repository.on_branches() & revisions.keys()
-        tracks = load_tracks(Path(conf.results_dir), repository, only=shown)
+        tracks = load_tracks(Store(conf.results_dir), repository, only=shown)
         write_overview(Path(conf.html_dir, "overview"), conf.project, tracks, benchmarks)
         index = Path(conf.html_dir, "index.html")
         page = index.read_text(encoding="utf-8")

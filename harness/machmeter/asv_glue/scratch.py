@@ -1,11 +1,7 @@
-"""`asv run` with the project's settings but folders of its own, so that the history is untouched.
-
-As a module that is run, it takes the file that `Scratch.save` wrote.
-"""
+"""Runs asv with the project's settings but in a scratch folder, so the history is untouched."""
 
 import dataclasses
 import json
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +15,8 @@ from asv.machine import Machine, MachineCollection
 from asv.plugin_manager import plugin_manager
 
 from machmeter.asv_glue.project import load_config
-from machmeter.processes import process_tree
+from machmeter.results.store import Store
+from machmeter.runner.processes import process_tree
 
 DISCOVER_ONLY = ["just-discover"]
 
@@ -32,11 +29,11 @@ class Scratch:
     rounds: int = 1
     machine: str = "scratch"
     settings: dict[str, str] = dataclasses.field(default_factory=dict)
-    """In place of those of asv.conf.json."""
+    """These replace those of asv.conf.json."""
 
     @property
-    def results_dir(self) -> Path:
-        return Path(self.folder, "results")
+    def store(self) -> Store:
+        return Store(Path(self.folder, "results"))
 
     @classmethod
     def load(cls, path: str) -> Self:
@@ -49,7 +46,7 @@ class Scratch:
         return str(path)
 
     def run_apart(self) -> bool:
-        """As `run`, in a process that leaves no other behind. Its log goes to standard error."""
+        """Calls `run` in a process that leaves no other behind. Its log goes to standard error."""
         command = [sys.executable, "-m", __name__, self.save()]
         with process_tree(command, stdout=2) as process:
             return process.wait() == 0
@@ -57,12 +54,11 @@ class Scratch:
     def run(self) -> bool:
         """Whether asv went through every commit, whatever became of the benchmarks."""
         conf = load_plugins(load_config())
-        vars(conf).update(self.settings, results_dir=str(self.results_dir))
-        # Not the user's file, which many jobs would be writing at once.
-        machines = os.fspath(Path(self.folder, "machines.json"))
-        MachineCollection.save(
-            self.machine, Machine.get_defaults() | {"machine": self.machine}, machines
-        )
+        vars(conf).update(self.settings, results_dir=str(self.store.folder))
+        # Many jobs would be writing to the user's own file at once.
+        machines = str(Path(self.folder, "machines.json"))
+        described = Machine.get_defaults() | {"machine": self.machine}
+        MachineCollection.save(self.machine, described, machines)
         log.enable()
         try:
             status = Run.run(

@@ -1,25 +1,36 @@
-"""The `machmeter` command. Each command imports its own work, so that --help needs no torch."""
+"""The `machmeter` command. Each command imports torch or SciPy only when it runs."""
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from machmeter.cli import direct, stored
-from machmeter.errors import BadInput, Failed
+import machmeter
+from machmeter.cli import bench, doctor, fleet, gate, init, report, results, run
+from machmeter.core.errors import BadInput, Failed
 
 app = typer.Typer(
-    help="Time GPU tensor operations, and never a wrong answer.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (direct.bench, direct.doctor, stored.init):
+for command in (bench.bench, doctor.doctor, init.init):
     app.command()(command)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(stored.run)
-for other in (stored.report, stored.gate, stored.fleet, stored.results):
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run.run)
+for other in (report.report, gate.gate, fleet.fleet, results.results):
     app.command()(other)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Time GPU tensor operations, and never a wrong answer."""
+    if version:
+        print(f"machmeter {machmeter.__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

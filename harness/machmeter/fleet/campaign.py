@@ -12,21 +12,20 @@ from typing import Any
 import filelock
 from asv.environment import get_environments
 
-from machmeter.asv_glue.project import Commit
 from machmeter.asv_glue.scratch import DISCOVER_ONLY, Scratch, load_plugins
-from machmeter.asv_glue.selection import load_benchmarks
-from machmeter.errors import BadInput, Failed
-from machmeter.files import write_atomically
+from machmeter.core.errors import BadInput, Failed
+from machmeter.core.text import printable
 from machmeter.fleet import job
-from machmeter.fleet.launchers import Launcher
+from machmeter.fleet.launchers import Local, Slurm
 from machmeter.fleet.missing import Ledger
-from machmeter.report.text import printable
+from machmeter.results.commits import Commit
+from machmeter.results.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class Campaign:
     conf: Any
-    launcher: Launcher
+    launcher: Local | Slurm
     machine: str
     rounds: int
     retries: int
@@ -62,10 +61,8 @@ class Campaign:
         ledger = self._discover(folder / "list", suite, commits, patterns)
 
         lacking = [commit for commit in commits if ledger.missing(commit)]
-        print(
-            f"{len(commits) - len(lacking)} of {len(commits)} commits are stored already.",
-            flush=True,
-        )
+        stored = len(commits) - len(lacking)
+        print(f"{stored} of {len(commits)} commits are stored already.", flush=True)
         failures = 0
         for attempt in range(1, 2 + self.retries):
             jobs = [
@@ -98,12 +95,10 @@ class Campaign:
         )
         if not run.run_apart():
             raise BadInput("asv could not list the benchmarks; the cause is above")
-        history = Path(self.conf.results_dir)
-        write_atomically(
-            history / "benchmarks.json", (run.results_dir / "benchmarks.json").read_bytes()
-        )
+        history, listing = Store(self.conf.results_dir), Path("benchmarks.json")
+        history.write(listing, run.store.read(listing))
         environments = [each.name for each in get_environments(load_plugins(self.conf), [])]
-        return Ledger(history, self.machine, environments, load_benchmarks(history), patterns)
+        return Ledger(history, self.machine, environments, patterns)
 
 
 def _conclude(commit: Commit, scratch: Scratch, ledger: Ledger) -> int:

@@ -1,13 +1,14 @@
-"""One commit's job: measures in a folder of its own, then adds its results to the history."""
+"""Measures one commit in a folder of its own, and then adds its results to the history."""
 
 import os
 import shutil
 import sys
 from pathlib import Path
 
-from machmeter.asv_glue.merging import merge_results
 from machmeter.asv_glue.project import load_config
 from machmeter.asv_glue.scratch import Scratch
+from machmeter.results.merge import merge_results
+from machmeter.results.store import Store
 
 
 def command_for(scratch: Scratch) -> list[str]:
@@ -24,13 +25,12 @@ def main(path: str) -> int:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
     # A job that Slurm has requeued starts in the same folder.
-    for leftover in (scratch.results_dir, scratch.settings["env_dir"]):
+    for leftover in (scratch.store.folder, scratch.settings["env_dir"]):
         shutil.rmtree(leftover, ignore_errors=True)
     if not scratch.run():
         return 1
     # Done here, so that the results are kept even if the command that sent the job is gone.
-    history = Path(load_config().results_dir)
-    merge_results(scratch.results_dir, history, records_as=scratch.machine)
+    merge_results(scratch.store, Store(load_config().results_dir), records_as=scratch.machine)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Where jobs run. A launcher yields each job's index when it ends, in whatever way it ended."""
+"""A launcher runs jobs, and yields the index of each when it ends, however it ended."""
 
 import contextlib
 import os
@@ -10,14 +10,13 @@ from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import pynvml
 import submitit
 
-from machmeter import card
-from machmeter.errors import BadInput
-from machmeter.processes import process_tree
+from machmeter.core.errors import BadInput
+from machmeter.gpu import nvml
+from machmeter.runner.processes import process_tree
 
 Command = list[str]
 LARGEST_ARRAY = 1000  # what Slurm allows by default
@@ -31,18 +30,14 @@ SLURM_DEFAULTS = {
 }
 
 
-class Launcher(Protocol):
-    def launch(self, commands: Sequence[Command], folder: Path) -> Generator[int, None, None]: ...
-
-
-def choose_launcher(*, local: bool, options: Sequence[str], most_at_once: int) -> Launcher:
+def choose_launcher(*, local: bool, options: Sequence[str], most_at_once: int) -> "Local | Slurm":
     """`options` are NAME=VALUE for sbatch. With no value, one of the defaults is dropped."""
     if local or not shutil.which("sbatch"):
         if options:
             raise BadInput(
                 "--slurm was given, but " + ("so was --local" if local else "there is no sbatch")
             )
-        return Local(visible_cards()[:most_at_once])
+        return Local(visible_gpus()[:most_at_once])
     given: dict[str, str | bool] = {}
     for option in options:
         # It goes into a batch script.
@@ -57,9 +52,9 @@ def choose_launcher(*, local: bool, options: Sequence[str], most_at_once: int) -
     return Slurm({name: v for name, v in (defaults | given).items() if v}, most_at_once)
 
 
-def visible_cards() -> list[str]:
+def visible_gpus() -> list[str]:
     """What to put in CUDA_VISIBLE_DEVICES for each. With no GPU there is one, the empty string."""
-    if not card.card_is_present():
+    if not nvml.gpu_is_present():
         return [""]
     if chosen := os.environ.get("CUDA_VISIBLE_DEVICES"):
         return list(dict.fromkeys(each.strip() for each in chosen.split(",") if each.strip()))
@@ -72,10 +67,10 @@ def visible_cards() -> list[str]:
 
 @dataclass(frozen=True)
 class Local:
-    cards: Sequence[str]
+    gpus: Sequence[str]
 
-    def launch(self, commands: Sequence[Command], folder: Path) -> Generator[int, None, None]:
-        waiting, idle = deque(enumerate(commands)), list(self.cards)
+    def launch(self, commands: Sequence[Command], folder: Path) -> Generator[int]:
+        waiting, idle = deque(enumerate(commands)), list(self.gpus)
         running: dict[str, tuple[int, subprocess.Popen[bytes], contextlib.ExitStack]] = {}
         with contextlib.ExitStack() as everything:
             while waiting or running:
@@ -83,15 +78,12 @@ class Local:
                     (index, command), own = waiting.popleft(), idle.pop(0)
                     ending = everything.enter_context(contextlib.ExitStack())
                     env = os.environ | {"CUDA_VISIBLE_DEVICES": own}
-                    running[own] = (
-                        index,
-                        ending.enter_context(process_tree(command, env=env)),
-                        ending,
-                    )
+                    process = ending.enter_context(process_tree(command, env=env))
+                    running[own] = index, process, ending
                 time.sleep(0.2)
                 for own, (index, process, ending) in list(running.items()):
                     if process.poll() is not None:
-                        ending.close()  # a killed job's children would still hold the card
+                        ending.close()  # a killed job's children would still hold the GPU
                         del running[own]
                         idle.append(own)
                         yield index
@@ -100,15 +92,15 @@ class Local:
 @dataclass(frozen=True)
 class Slurm:
     options: Mapping[str, str | bool]
-    """For sbatch, by their long names."""
+    """These are sbatch's options, by their long names."""
     most_at_once: int
 
-    def launch(self, commands: Sequence[Command], folder: Path) -> Generator[int, None, None]:
+    def launch(self, commands: Sequence[Command], folder: Path) -> Generator[int]:
         for start in range(0, len(commands), LARGEST_ARRAY):
             for index in self._array(commands[start : start + LARGEST_ARRAY], folder):
                 yield start + index
 
-    def _array(self, commands: Sequence[Command], folder: Path) -> Generator[int, None, None]:
+    def _array(self, commands: Sequence[Command], folder: Path) -> Generator[int]:
         executor = submitit.SlurmExecutor(folder / "slurm")
         executor.update_parameters(
             job_name="machmeter",

@@ -1,1 +1,1 @@
-"""Decides whether a commit may be merged. docs/ci.md gives the method."""
+"""Decides whether a commit may be merged. docs/guides/ci.md gives the method."""

@@ -7,17 +7,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from asv.results import iter_results
-
-from machmeter.asv_glue import records
-from machmeter.asv_glue.project import Commit
 from machmeter.asv_glue.scratch import Scratch
-from machmeter.asv_glue.selection import AsvRow, load_benchmarks, selected_rows
-from machmeter.errors import BadInput
-from machmeter.gate.verdicts import Finding, Pair, Side, Thresholds
+from machmeter.asv_glue.selection import selected_rows
+from machmeter.core.errors import BadInput
+from machmeter.gate.verdicts import Finding, Pair, Thresholds, failure_in, is_absent
+from machmeter.results.commits import Commit
+from machmeter.results.record import NO_CAUSE, Record, job_named
+from machmeter.results.rows import RowName
 
 FIRST_ROUNDS = 2
-Item = tuple[AsvRow, str]  # and its environment
+Item = tuple[RowName, str]  # and its environment
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,16 @@ class Gate:
 
     def run(self, patterns: Sequence[str]) -> list[Finding]:
         first = self._measure(patterns, FIRST_ROUNDS)
-        base_ran = any(pair.base.records for pair in first.values())
-        head_ran = any(pair.head.records for pair in first.values())
+        base_ran = any(record.time for pair in first.values() for record in pair.base)
+        head_ran = any(record.time for pair in first.values() for record in pair.head)
         if not head_ran:  # it did not build, which says nothing of rows that cannot run here
-            first = {item: pair for item, pair in first.items() if not pair.base.is_absent}
+            first = {item: pair for item, pair in first.items() if not is_absent(pair.base)}
 
         def is_suspect(pair: Pair) -> bool:
             # A crash may be the machine's fault, but a wrong answer counts even if it came once.
-            if pair.head.having("wrong") or not head_ran:
+            if any(record.status == "wrong" for record in pair.head) or not head_ran:
                 return False
-            return not pair.is_clear() if base_ran else bool(pair.head.failure)
+            return not pair.is_clear() if base_ran else bool(failure_in(pair.head))
 
         # The first figures are left out: they were picked for being odd, and would bias the test.
         second = self._again([item for item, pair in first.items() if is_suspect(pair)], "suspects")
@@ -49,8 +48,8 @@ class Gate:
         findings = []
         for item, pair in first.items():
             if finding := second.get(item, pair).finding():
-                if pair.head.failure and not finding.note:
-                    finding = replace(finding, note=f"at first, {pair.head.failure}")
+                if (failure := failure_in(pair.head)) and not finding.note:
+                    finding = replace(finding, note=f"at first, {failure}")
                 findings.append(finding)
         if not findings:
             raise BadInput("none of the selected rows can run here, so there is nothing to judge")
@@ -70,11 +69,10 @@ class Gate:
             if not run.run_apart():
                 raise BadInput("asv could not run the benchmarks; the cause is above")
             recorded = defaultdict(list)
-            for path in run.results_dir.glob("records/*/*.jsonl"):
-                for each in records.read(path):
-                    recorded[each["commit"], each["environment"], records.key_of(each)].append(each)
-            environments = sorted({each.env_name for each in iter_results(str(run.results_dir))})
-            rows = selected_rows(load_benchmarks(run.results_dir), patterns)
+            for each in run.store.records(run.store.record_names()):
+                recorded[each.commit, each.environment, each.job.key].append(each)
+            environments = sorted({each.environment for each in run.store.readable_results()})
+            rows = selected_rows(run.store.benchmarks(), patterns)
 
         pairs = {}
         for row, environment in itertools.product(rows, environments):
@@ -82,6 +80,8 @@ class Gate:
                 before, after = (recorded[each, environment, key] for each in hashes)
                 if self.base == self.head:  # each round has run it twice
                     before, after = before[::2], after[1::2]
-                sides = Side(before, rounds), Side(after, rounds)
-                pairs[row, environment] = Pair(key, environment, *sides, self.thresholds)
+                # A process that died, or was never started, has left no record.
+                lost = [Record(job=job_named(*key), status="error", message=NO_CAUSE)]
+                base, head = (each + lost * (rounds - len(each)) for each in (before, after))
+                pairs[row, environment] = Pair(environment, base, head, self.thresholds)
         return pairs

@@ -1,4 +1,4 @@
-"""What one row's records at two commits amount to."""
+"""Turns one row's records at two commits into a verdict."""
 
 import re
 import statistics
@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
-from machmeter.asv_glue.records import NO_CAUSE, Record
-from machmeter.asv_glue.selection import SUFFIX, Key
 from machmeter.core import Method
-from machmeter.errors import BadInput
-from machmeter.report.rates import DISTURBANCES
-from machmeter.significance import judge
+from machmeter.core.errors import BadInput
+from machmeter.results.compare import judge
+from machmeter.results.record import DISTURBANCES, NO_CAUSE, Record
+from machmeter.results.rows import SUFFIX
 
 Outcome = Literal["wrong", "gone", "slower", "unsure", "faster", "new", "same"]
 BLOCKING = ("wrong", "gone", "slower")
@@ -24,35 +23,25 @@ class Thresholds(NamedTuple):
     """None leaves it to each row's noise."""
 
 
-class Side(NamedTuple):
-    """A row at one commit. A process that died, or was never started, has left no record."""
+def is_absent(records: Sequence[Record]) -> bool:
+    return all(record.status == "skipped" for record in records)
 
-    records: Sequence[Record]
-    processes: int
 
-    @property
-    def times(self) -> list[float]:
-        return [record["seconds"] for record in self.records if record["status"] == "ok"]
+def failure_in(records: Sequence[Record]) -> str:
+    """A wrong answer is named before any other failure."""
+    if is_absent(records):
+        return ""
+    untimed = [record for record in records if record.status != "ok"]
+    return min(untimed, key=lambda each: each.status != "wrong").message if untimed else ""
 
-    @property
-    def is_absent(self) -> bool:
-        return len(self.records) >= self.processes and self.having("skipped") == [*self.records]
 
-    @property
-    def failure(self) -> str:
-        if failed := self.having("wrong") or self.having("error"):
-            return str(failed[0]["message"])
-        return "" if self.is_absent or len(self.times) >= self.processes else NO_CAUSE
+def _times(records: Sequence[Record]) -> list[float]:
+    return [record.seconds for record in records if record.seconds]
 
-    @property
-    def seconds(self) -> float | None:
-        return None if self.failure or self.is_absent else statistics.geometric_mean(self.times)
 
-    def having(self, status: str) -> list[Record]:
-        return [record for record in self.records if record["status"] == status]
-
-    def joined(self, other: "Side") -> "Side":
-        return Side([*self.records, *other.records], self.processes + other.processes)
+def _typical(records: Sequence[Record]) -> float | None:
+    times = _times(records)
+    return statistics.geometric_mean(times) if len(times) == len(records) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +56,7 @@ class Finding:
     base_seconds: float | None
     head_seconds: float | None
     processes: int
-    """On each side, behind these figures."""
+    """This many processes on each side are behind the figures."""
     change: float | None = None
     """0.01 means that the head takes 1% longer."""
     threshold: float | None = None
@@ -75,7 +64,7 @@ class Finding:
 
 
 def parse_threshold(option: str, text: str) -> float:
-    """Only a percentage: 0.5 could mean a half, and 1.01 asv's factor."""
+    """Only a percentage is taken, since 0.5 could mean a half and 1.01 asv's factor."""
     found = re.fullmatch(r"\s*(\d+(?:[.,]\d+)?|\.\d+)\s*%\s*", text)
     if not found or not (value := float(found[1].replace(",", ".")) / 100):
         raise BadInput(f"{option} must be a percentage above zero, such as 1.5%, and not {text!r}")
@@ -84,56 +73,57 @@ def parse_threshold(option: str, text: str) -> float:
 
 @dataclass(frozen=True)
 class Pair:
-    key: Key
+    """One row at both commits, with a record for each process."""
+
     environment: str
-    base: Side
-    head: Side
+    base: list[Record]
+    head: list[Record]
     thresholds: Thresholds
 
     def joined(self, other: Self) -> Self:
-        return replace(self, base=self.base.joined(other.base), head=self.head.joined(other.head))
+        return replace(self, base=self.base + other.base, head=self.head + other.head)
 
     def is_clear(self) -> bool:
         """Whether a brief look settles it: the base lacks the row, or no process stands out."""
-        if self.base.failure or self.head.failure:
+        if failure_in(self.base) or failure_in(self.head):
             return False
-        if self.base.is_absent or self.head.is_absent:
-            return self.base.is_absent
+        if is_absent(self.base) or is_absent(self.head):
+            return is_absent(self.base)
         device, host = self.thresholds
         least = (host or LEAST_HOST_THRESHOLD) if self._method() == "host" else device
-        return not self._obstacle() and _range([*self.base.times, *self.head.times]) < least / 2
+        return not self._obstacle() and _range(_times(self.base + self.head)) < least / 2
 
     def needs_more(self) -> bool:
         finding = self.finding()
         return finding is not None and finding.verdict == "unsure" and not self._obstacle()
 
     def finding(self) -> Finding | None:
-        """None for a row that is not known to run at either commit."""
+        """Returns None for a row that is not known to run at either commit."""
         base, head = self.base, self.head
-        if head.is_absent and (base.is_absent or not base.records):
+        if is_absent(head) and (is_absent(base) or all(r.message == NO_CAUSE for r in base)):
             return None
+        benchmark, case, implementation = head[0].job.key
         finding = Finding(
-            benchmark=self.key[0].removesuffix(SUFFIX),
-            case=self.key[1],
-            implementation=self.key[2],
+            benchmark=benchmark.removesuffix(SUFFIX),
+            case=case,
+            implementation=implementation,
             environment=self.environment,
             verdict="unsure",
-            base_seconds=base.seconds,
-            head_seconds=head.seconds,
-            processes=head.processes,
+            base_seconds=_typical(base),
+            head_seconds=_typical(head),
+            processes=len(head),
         )
-        if head.failure:
-            also = " (it fails at the base too)" if base.failure else ""
-            return replace(finding, verdict="wrong", note=head.failure + also)
-        if head.is_absent:
-            return replace(finding, verdict="gone", note=head.records[0]["message"])
-        if base.seconds is None:
-            return replace(
-                finding, verdict="new", note=base.failure and f"at the base, {base.failure}"
-            )
+        if failure := failure_in(head):
+            also = " (it fails at the base too)" if failure_in(base) else ""
+            return replace(finding, verdict="wrong", note=failure + also)
+        if is_absent(head):
+            return replace(finding, verdict="gone", note=head[0].message)
+        if finding.base_seconds is None:
+            failure = failure_in(base)
+            return replace(finding, verdict="new", note=failure and f"at the base, {failure}")
 
         threshold = self._threshold()
-        judged = judge(base.times, head.times, threshold, self._method())
+        judged = judge(_times(base), _times(head), threshold, self._method())
         finding = replace(finding, change=judged.change, threshold=threshold)
         if obstacle := self._obstacle():
             return replace(finding, note=obstacle)
@@ -142,30 +132,28 @@ class Pair:
         return replace(finding, verdict="same" if is_small else judged.outcome)
 
     def _method(self) -> Method:
-        method: Method = self.base.having("ok")[0]["method"]
-        return method
+        return next(record.method for record in self.base if record.method)
 
     def _threshold(self) -> float:
         if self._method() != "host":
             return self.thresholds.device
         # Load on the host comes in spells, which Welch's test underrates. So a change must also
         # exceed the range of one commit's own times.
-        noise = max(_range(self.base.times), _range(self.head.times))
+        noise = max(_range(_times(self.base)), _range(_times(self.head)))
         return self.thresholds.host or max(LEAST_HOST_THRESHOLD, 2 * noise)
 
     def _obstacle(self) -> str:
-        """Why a difference could not be laid to the commit."""
-        timed = [*self.base.having("ok"), *self.head.having("ok")]
+        """Says why a difference could not be put down to the commit."""
+        timed = [record for record in self.base + self.head if record.seconds]
         conditions = [
-            {"card": each["card"] and each["card"]["uuid"], "timer": each["method"]}
-            | each["versions"]
+            {"GPU": each.card and each.card.uuid, "timer": each.method, **each.versions}
             for each in timed
         ]
         for name in {name: None for each in conditions for name in each}:
             if len(values := dict.fromkeys(str(each.get(name)) for each in conditions)) > 1:
                 return f"the {name} changed: {' → '.join(values)}"
-        if flags := DISTURBANCES.intersection(flag for each in timed for flag in each["flags"]):
-            return f"the card was {' and '.join(sorted(flags))}"
+        if flags := DISTURBANCES.intersection(flag for each in timed for flag in each.flags):
+            return f"the GPU was {' and '.join(sorted(flags))}"
         return ""
 
 

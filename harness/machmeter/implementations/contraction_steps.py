@@ -1,13 +1,13 @@
 """The planning of our contraction. The plan is run afterwards, untimed, to be validated."""
 
-import functools
+from functools import partial
 from typing import Any
 
 import torch
 
-from machmeter import subject
 from machmeter.core import Call, Case, Implementation, Stage
-from machmeter.libraries import require_triton
+from machmeter.implementations import subject
+from machmeter.implementations.libraries import require_triton
 
 MODULE = "machmeter_kernels.contraction"
 
@@ -28,11 +28,6 @@ def _planning(case: Case, *tensors: torch.Tensor, cold: bool) -> Call:
 
 
 COLD_CACHE, WARM_CACHE = (
-    Implementation(
-        name=name,
-        operation="contraction",
-        arrays="torch",
-        prepare=functools.partial(_planning, cold=name == "cold"),
-    )
-    for name in ("cold", "warm")
+    Implementation(name=name, operation="contraction", prepare=partial(_planning, cold=cold))
+    for name, cold in (("cold", True), ("warm", False))
 )

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import torch
 
 from machmeter.core import FLOAT8, Call, Case
-from machmeter.errors import Unavailable
+from machmeter.core.errors import Unavailable
 from machmeter.implementations import data_types
 from machmeter.implementations.gemm import Addresses, Gemm, Matrix, describe
+from machmeter.implementations.libraries import require, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
-from machmeter.libraries import require, require_gpu
 
 WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends for Hopper
 

@@ -9,22 +9,21 @@ import numpy as np
 import torch
 
 from machmeter.core import FLOAT8, Call, Case, Prepare, Stage
-from machmeter.errors import Failed
+from machmeter.core.errors import Failed
 from machmeter.implementations import data_types
 from machmeter.implementations.cublas import WORKSPACE_BYTES
 from machmeter.implementations.data_types import CUDA_DATA_TYPES
-from machmeter.implementations.float8 import require_float8
-from machmeter.implementations.gemm import Addresses, Gemm, describe
+from machmeter.implementations.gemm import Addresses, Gemm, describe, require_float8
+from machmeter.implementations.libraries import require, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
 from machmeter.implementations.tuning import fastest
-from machmeter.libraries import require, require_gpu
 
 ALL_SOLUTIONS = 1000  # cuBLASLt has no way to ask for all, and far fewer than this
 
 
 class Plan:
-    """One product's descriptors, and room for the `requested` solutions.
+    """One matmul's descriptors, and room for the `requested` solutions.
 
     Its methods are timed as overheads, so all that is not cuBLASLt's own work is done once, here.
     """
@@ -95,7 +94,7 @@ class Plan:
         return ids
 
     def adopt_usable(self, ids: Sequence[int]) -> list[int]:
-        """Makes solutions of those algorithms that can do this product, and returns their ids."""
+        """Makes solutions of those algorithms that can do this matmul, and returns their ids."""
         lt, (first, second, out) = self._lt, self._layouts
         usable: list[int] = []
         for candidate in ids:
@@ -113,7 +112,7 @@ class Plan:
 
     def count_solutions(self) -> int:
         if self._found[0] == 0:
-            raise Failed("cuBLASLt found no algorithm for this product")
+            raise Failed("cuBLASLt found no algorithm for this matmul")
         return int(self._found[0])
 
     def ranks_for(self, at: Addresses) -> list[int]:

@@ -1,6 +1,6 @@
-"""A cuBLASLt product taken apart into the host calls that it is made of.
+"""A cuBLASLt matmul taken apart into the host calls that it is made of.
 
-These are not in the registry: each times one step, and then finishes the product to be validated.
+These are not in the registry: each times one step, and then finishes the matmul to be validated.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from machmeter.implementations import data_types
 from machmeter.implementations.cublas import WORKSPACE_BYTES
 from machmeter.implementations.cublaslt import ALL_SOLUTIONS, Plan
 from machmeter.implementations.gemm import Addresses, describe
-from machmeter.libraries import require, require_gpu
+from machmeter.implementations.libraries import require, require_gpu
 from machmeter.timing.workload import nothing
 
 DEFAULT_CACHE_CAPACITY = 8192
@@ -69,7 +69,7 @@ def _heuristic(plan: Plan, at: Addresses) -> Call:
 
 def _all_algorithms(plan: Plan, at: Addresses) -> Call:
     stage = _searching(lambda: plan.adopt_usable(plan.query_algorithm_ids()), plan, at)
-    # It lists the algorithms for these types. As first configured, few can do this product.
+    # It lists the algorithms for these types. As first configured, few can do this matmul.
     return dataclasses.replace(stage, details={"solutions": len(plan.query_algorithm_ids())})
 
 
@@ -128,7 +128,7 @@ def _empty_call(case: Case, *tensors: torch.Tensor) -> Call:
 
 
 def _step(name: str, prepare: Prepare, operation: str = "matmul") -> Implementation:
-    return Implementation(name=name, operation=operation, arrays="torch", prepare=prepare)
+    return Implementation(name=name, operation=operation, prepare=prepare)
 
 
 DESCRIPTORS = _step("descriptors", _on_plan(_descriptors))

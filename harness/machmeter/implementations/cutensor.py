@@ -5,20 +5,18 @@
 
 import functools
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from machmeter.core import Call, Case, Stage
-from machmeter.errors import Unavailable
+from machmeter.core.errors import Unavailable
 from machmeter.implementations.data_types import CUDA_DATA_TYPES, zero_and_one
+from machmeter.implementations.libraries import require_cutensor, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
-from machmeter.libraries import require_cutensor, require_gpu
 from machmeter.operations import products
 from machmeter.operations.equations import terms_of
 
@@ -36,7 +34,7 @@ class Tensor(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A contraction if there are three tensors, and a permutation if there are two."""
+    """Three tensors make a contraction, and two make a permutation."""
 
     precision: str
     tensors: tuple[Tensor, ...]
@@ -94,13 +92,6 @@ class Planner:
 
     def clear_cache(self) -> None:
         self._library.handle_resize_plan_cache(self.handle, DEFAULT_CACHE_CAPACITY)
-
-    def count_cached_plans(self) -> int:
-        """cuTENSOR gives the count only when it reads a cache from a file."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = str(Path(folder, "plans"))
-            self._library.handle_write_plan_cache_to_file(self.handle, path)
-            return int(self._library.handle_read_plan_cache_from_file(self.handle, path))
 
     def _create_operation(self, undo: ExitStack) -> int:
         library, operands = self._library, []
@@ -185,7 +176,7 @@ def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
 
 
 def _rounds_its_partial_sums(case: Case, *tensors: torch.Tensor) -> bool:
-    """Given a workspace, cuTENSOR may split a sum and add the parts in half precision.
+    """Given a workspace, cuTENSOR may use split-K and reduce in half precision.
 
     It has no setting against that and does not report it, so its answer has to show it.
     """

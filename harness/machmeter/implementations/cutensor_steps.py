@@ -50,9 +50,7 @@ def _step(name: str, method: Callable[[Contraction], None]) -> Implementation:
         with closing(Contraction(case, tensors)) as contraction:
             yield functools.partial(method, contraction)
 
-    return Implementation(
-        name=name, operation="contraction", arrays="torch", prepare=prepare, synchronises=True
-    )
+    return Implementation(name=name, operation="contraction", prepare=prepare, synchronises=True)
 
 
 PLAN_CACHE = (

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from machmeter.libraries import require
+from machmeter.implementations.libraries import require
 
 CUDA_DATA_TYPES = {
     torch.float8_e4m3fn: 28,

@@ -1,4 +1,4 @@
-"""Eigen's tensor contraction on the GPU, for matrix products."""
+"""Eigen's tensor contraction on the GPU, for matmuls."""
 
 import ctypes
 import functools
@@ -7,11 +7,11 @@ from ctypes import c_bool, c_char_p, c_ssize_t, c_void_p
 import torch
 
 from machmeter.core import Call, Case, Stage
-from machmeter.errors import Failed, Unavailable
+from machmeter.core.errors import Failed, Unavailable
 from machmeter.implementations import eigen_build
 from machmeter.implementations.gemm import describe
+from machmeter.implementations.libraries import require_gpu
 from machmeter.implementations.registry import implementation
-from machmeter.libraries import require_gpu
 
 BUILD_SECONDS = 600
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
-from machmeter.errors import Failed, Unavailable
-from machmeter.libraries import require_nvcc
+from machmeter.core.errors import Failed, Unavailable
+from machmeter.implementations.libraries import require_nvcc
 
 SOURCE = Path(__file__).with_name("eigen_contraction.cu")
 HEADERS_VARIABLE = "EIGEN3_INCLUDE_DIR"
@@ -32,7 +32,7 @@ def find_headers() -> Path:
 
 
 def build(dtype: str, capability: tuple[int, int]) -> Path:
-    """The shared library. It is built again after any change to the headers or the compiler."""
+    """Returns the shared library. Any change to the headers or the compiler rebuilds it."""
     headers, nvcc = find_headers(), require_nvcc()
     # The float64 kernel has 72 KiB of static shared memory, which only an "a" target allows.
     has_own_target = capability >= (9, 0)

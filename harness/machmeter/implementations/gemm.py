@@ -1,16 +1,16 @@
-"""A product as BLAS sees it: column-major matrices, each with a leading dimension."""
+"""A matmul as BLAS sees it: column-major matrices, each with a leading dimension."""
 
 from typing import NamedTuple
 
 import torch
 
 from machmeter.core import Case
-from machmeter.errors import Unavailable
+from machmeter.core.errors import Unavailable
 from machmeter.operations.equations import terms_of
 
 
 class Matrix(NamedTuple):
-    """As it is stored. The product uses its transpose if `transposed`."""
+    """This describes the matrix as it is stored. The GEMM uses its transpose if `transposed`."""
 
     dtype: torch.dtype
     rows: int
@@ -38,12 +38,12 @@ class Addresses(NamedTuple):
     first: int
     second: int
     addend: int | None
-    """Laid out as the output is."""
+    """The addend is laid out as the output is."""
     out: int
 
 
 def describe(case: Case, *tensors: torch.Tensor) -> tuple[Gemm, Addresses]:
-    """`tensors` are those of a matmul, an addmm, or a contraction that is a matrix product."""
+    """`tensors` are those of a matmul, an addmm, or a contraction that is a matmul."""
     a, b, *addend, out = (
         _as_matrices(case, *tensors) if case.operation == "contraction" else tensors
     )
@@ -62,7 +62,7 @@ def _as_matrices(
 ) -> tuple[torch.Tensor, ...]:
     in_a, in_b, in_out = terms = terms_of(case.equation)
     if any(len(term) != 2 for term in terms) or len({*"".join(terms)}) != 3:
-        raise Unavailable(f"{case.equation} is not a plain matrix product")
+        raise Unavailable(f"{case.equation} is not a plain matmul")
     return (
         a if in_a[0] in in_out else a.T,
         b if in_b[1] in in_out else b.T,
@@ -80,3 +80,11 @@ def _matrix(tensor: torch.Tensor) -> Matrix:
         if (down == 1 or rows == 1) and leading >= rows:
             return Matrix(tensor.dtype, rows, columns, leading, batch_stride, transposed)
     raise Unavailable(f"BLAS cannot read a matrix with strides {tensor.stride()}")
+
+
+def require_float8(case: Case, out: torch.Tensor) -> None:
+    """These are cuBLASLt's limits, and so torch's too."""
+    if out.is_cuda and torch.cuda.get_device_capability() < (8, 9):
+        raise Unavailable("float8 needs compute capability 8.9 or later")
+    if case.layout != "NT" or case.extents["k"] % 16 or case.extents["n"] % 16:
+        raise Unavailable("float8 needs the layout NT, and k and n in multiples of 16")

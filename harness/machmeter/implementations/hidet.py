@@ -10,33 +10,33 @@ import platformdirs
 import torch
 
 from machmeter.core import Call, Case, Prepare, Stage
-from machmeter.errors import Unavailable
-from machmeter.files import write_atomically
+from machmeter.core.errors import Unavailable
+from machmeter.implementations.libraries import require, require_gpu, require_nvcc
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.tuning import fastest
-from machmeter.libraries import require, require_gpu, require_nvcc
+from machmeter.results.files import write_atomically
 
 BUILD_SECONDS_BY_SPACE = {0: 600, 1: 1800, 2: 7200}  # up to 701 kernels, on few cores
 
 
 @functools.cache
 def build(m: int, k: int, n: int, precision: str, space: int, capability: tuple[int, int]) -> Any:
-    """hidet's compiled task. hidet keeps it on disk."""
+    """Returns hidet's compiled task, which hidet keeps on disk."""
     hidet = require("hidet")
     require_nvcc()
     architecture = "sm_{}{}".format(*capability)
     if precision == "float16":
         multiply = require("hidet.graph.ops.matmul.matmul_f16").matmul_f16
-        product = multiply(hidet.symbol([m, k], "float16"), hidet.symbol([k, n], "float16"))
+        result = multiply(hidet.symbol([m, k], "float16"), hidet.symbol([k, n], "float16"))
     else:
         factors = hidet.symbol([1, m, k], "float32"), hidet.symbol([1, k, n], "float32")
-        product = require("hidet.graph.ops.matmul").cuda_batch_matmul(*factors, mma="mma")
+        result = require("hidet.graph.ops.matmul").cuda_batch_matmul(*factors, mma="mma")
     with hidet.option.context():
         # hidet's own cache does not tell one architecture from another.
         hidet.option.cache_dir(str(platformdirs.user_cache_path("machmeter/hidet") / architecture))
         hidet.option.cuda.arch(architecture)
         hidet.option.search_space(space)
-        return product.op.task.build("cuda")
+        return result.op.task.build("cuda")
 
 
 def own_kernels(compiled: Any) -> list[int]:
@@ -47,7 +47,7 @@ def own_kernels(compiled: Any) -> list[int]:
 
 
 def _choose(compiled: Any, kernels: Sequence[int], addresses: Sequence[int]) -> int:
-    """Once for each build and kind of card: a new choice would be a step in the history."""
+    """The choice is kept for each build and GPU, as a new one would be a step in the history."""
     path = Path(compiled.task_dir, f"fastest on {torch.cuda.get_device_name()}".replace("/", " "))
     built = Path(compiled.task_dir, "lib.so").stat().st_mtime
     if not path.exists() or path.stat().st_mtime < built:

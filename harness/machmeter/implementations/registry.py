@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from machmeter.adapters import ADAPTERS
 from machmeter.core import Implementation, Prepare
-from machmeter.errors import check_choice
+from machmeter.core.errors import check_choice
+from machmeter.implementations.adapters import ADAPTERS
 from machmeter.operations import OPERATIONS
 
 P = TypeVar("P", bound=Prepare)

@@ -14,7 +14,7 @@ T = TypeVar("T", bound=Closable)
 
 
 def shared(create: Callable[..., T]) -> Callable[..., AbstractContextManager[T]]:
-    """Those who ask with equal arguments get one object, which the last to leave closes."""
+    """Callers with equal arguments share one object, which is closed after the last of them."""
     live: dict[Hashable, T] = {}
     users: Counter[Hashable] = Counter()
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from machmeter.core import Call
-from machmeter.measuring import measure
-from machmeter.timing.gate import gated_seconds
+from machmeter.timing.blocking import queued_seconds
 from machmeter.timing.host import host_seconds
+from machmeter.timing.measure import measure
 
 MOST_FINALISTS = 8
 GLANCE_CALLS = 4
@@ -26,4 +26,4 @@ def fastest(candidates: Mapping[int, Call]) -> int:
 
 def _glance(call: Call) -> float:
     queueing = host_seconds([call])  # a warm-up too
-    return gated_seconds([call] * GLANCE_CALLS, min(queueing, 1e-3))
+    return queued_seconds([call] * GLANCE_CALLS, min(queueing, 1e-3))

@@ -1,10 +1,9 @@
 """The operations that can be measured, and the constructors of their cases."""
 
 from machmeter.operations.addmm import ADDMM, addmm_case
-from machmeter.operations.contraction import CONTRACTION, contraction_case
 from machmeter.operations.copy2d import COPY2D, copy2d_case
+from machmeter.operations.equations import CONTRACTION, TRANSPOSE, contraction_case, transpose_case
 from machmeter.operations.matmul import MATMUL, matmul_case
-from machmeter.operations.transpose import TRANSPOSE, transpose_case
 
 __all__ = [
     "MATMUL",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from machmeter.core import Case, Layout, Operation
-from machmeter.errors import check_choice
+from machmeter.core.errors import check_choice
 from machmeter.operations import products
 
 
@@ -36,7 +36,7 @@ def _reference(case: Case, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
 def _bound(case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor) -> torch.Tensor:
     *factors, c = inputs
     squares = products.squared_terms(case, factors).add_(c.double().square())
-    # Some of cuBLAS's kernels round the product to the output's type before they add c.
+    # Some of cuBLAS's kernels round the matmul to the output's type before they add c.
     rounding = torch.finfo(case.output_dtype).eps * (reference - c).abs_()
     return products.bound_of_sum(case, squares, reference).add_(rounding)
 

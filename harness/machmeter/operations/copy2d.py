@@ -5,8 +5,8 @@ import math
 import torch
 
 from machmeter.core import Case, Layout, Operation
-from machmeter.errors import check_choice
-from machmeter.operands import bits_of
+from machmeter.core.errors import check_choice
+from machmeter.validation.operands import bits_of
 
 PITCH_ALIGNMENT = 64  # elements
 
@@ -41,7 +41,7 @@ def _layouts(case: Case) -> list[Layout]:
 
 
 def fill_any_bits(tensor: torch.Tensor, generator: torch.Generator) -> None:
-    """NaNs and subnormals too: a copy that goes through arithmetic changes them."""
+    """NaNs and subnormals are included, since a copy that does arithmetic changes them."""
     bits = bits_of(tensor)
     bits.random_(torch.iinfo(bits.dtype).min, None, generator=generator)
 

@@ -1,7 +1,7 @@
 """out(m, n) = a(m, k) @ b(k, n), with a row-major output. A batch adds a leading axis, b."""
 
 from machmeter.core import Case, Layout, Operation
-from machmeter.errors import check_choice
+from machmeter.core.errors import check_choice
 from machmeter.operations import products
 from machmeter.operations.equations import terms_of
 

@@ -1,4 +1,4 @@
-"""The reference and the error bound for sums of products. docs/validation.md derives the bound."""
+"""The reference for sums of products, and the bound that docs/reference/validation.md derives."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ FLOAT8_SUM_STEP = 2.0**-13
 
 
 def fill_small_integers(tensor: torch.Tensor, generator: torch.Generator) -> None:
-    """±1 and ±2: sums are exact in any order, and with no zeros every term counts."""
+    """With ±1 and ±2, sums are exact in any order, and with no zeros every term counts."""
     tensor.random_(-2, 2, generator=generator)
     tensor.masked_fill_(tensor == 0, 2)
 

@@ -1,1 +1,1 @@
-"""Reads stored results, and makes tables and pages of them. Needs neither torch nor a GPU."""
+"""Makes tables and pages of records. It needs neither torch nor a GPU."""

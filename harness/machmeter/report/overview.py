@@ -12,11 +12,11 @@ from urllib.parse import quote, urlencode
 
 import jinja2
 
-from machmeter.asv_glue.selection import SUFFIX
-from machmeter.report import text
-from machmeter.report.history import Series, Track
-from machmeter.report.rates import DISTURBANCES, OTHER_TIMER, Ceilings, Rater, model_of
-from machmeter.report.rows import StoredRow
+from machmeter.core import text
+from machmeter.results.history import Series, Track, was_ever_run, with_changes
+from machmeter.results.metrics import OTHER_TIMER, Rater, model_of
+from machmeter.results.record import DISTURBANCES, Record
+from machmeter.results.rows import SUFFIX
 
 PAGE = importlib.resources.files("machmeter.report") / "page"
 FAMILY_PLACES = {"matmul": -3, "contraction": -2, "copy2d": -1, "ceilings": 1}
@@ -28,7 +28,7 @@ class Line:
     """One case: its implementations side by side."""
 
     history: str
-    cells: dict[str, StoredRow] = field(default_factory=dict)
+    cells: dict[str, Record] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
 
 
@@ -53,7 +53,12 @@ def write_overview(
     for source in (PAGE / "overview.css", PAGE / "overview.js", PLOTLY):
         (folder / source.name).write_bytes(source.read_bytes())
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.globals |= {"text": text, "DISTURBANCES": DISTURBANCES, "OTHER_TIMER": OTHER_TIMER}
+    environment.globals |= {
+        "text": text,
+        "DISTURBANCES": DISTURBANCES,
+        "OTHER_TIMER": OTHER_TIMER,
+        "SUFFIX": SUFFIX,
+    }
     template = environment.from_string((PAGE / "overview.html").read_text(encoding="utf-8"))
     files = ["index.html", *(f"track-{number}.html" for number in range(1, len(tracks)))]
     common = {"project": project, "pages": list(zip(files, tracks, strict=False))}
@@ -66,48 +71,42 @@ def _page(folder: Path, number: int, track: Track, benchmarks: Mapping[str, Any]
     rater = Rater(track)
     places = rater.places
     by_case = defaultdict(list)
-    for series in track.series.values():
-        if series.was_ever_run:
-            by_case[series.key[:2]].append(series)
+    for key, series in track.series.items():
+        if was_ever_run(series):
+            by_case[key[:2]].append(series)
 
-    newest = max((s.points[-1] for s in track.series.values()), key=lambda p: places[p.commit.hash])
+    newest = max((series[-1] for series in track.series.values()), key=lambda r: places[r.commit])
     families: dict[str, Family] = defaultdict(Family)
+    shown = []
     for index, group in enumerate(sorted(by_case.values(), key=_place_on_page)):
-        benchmark, case, _ = group[0].key
+        benchmark, case, _ = group[0][-1].job.key
         family = families[benchmark.partition(".")[0]]
         table = family.tables[benchmark.removesuffix(SUFFIX)]
         line = table.lines[case] = Line(history=f"{number}-{index}")
         _write_history(folder / "history" / f"{line.history}.js", group, places)
-        for series in group:
-            (row,) = rater.rows(series)
-            table.implementations[row.implementation] = None
-            line.cells[row.implementation] = row
+        for record in itertools.chain(*map(rater.records, group)):
+            shown.append(record)
+            table.implementations[name := record.job.implementation] = None
+            line.cells[name] = record
             if benchmark in benchmarks:
-                line.links[row.implementation] = _graph_link(track, series, benchmarks[benchmark])
+                line.links[name] = _graph_link(record, benchmarks[benchmark])
             if (
-                row.device == "cuda"
-                and row.gb_per_s
-                and model_of(series.points[-1]) == model_of(newest)
+                record.job.device == "cuda"
+                and record.gb_per_s
+                and model_of(record) == model_of(newest)
             ):
-                family.dots.append(_dot(series, row))
+                family.dots.append(_dot(record))
 
-    ceilings = rater.ceilings.get(model_of(newest), Ceilings())
-    lines = [
-        line for f in families.values() for t in f.tables.values() for line in t.lines.values()
-    ]
-    rows = [row for line in lines for row in line.cells.values()]
     return {
         "track": track,
         "newest": newest,
-        "ceilings": ceilings,
+        "ceilings": (ceilings := rater.ceilings[model_of(newest)]),
         "families": families,
-        "troubles": [
-            r for r in rows if r.status in ("wrong", "error") or DISTURBANCES & {*r.flags}
-        ],
-        "changes": _changes(itertools.chain.from_iterable(by_case.values()), track, places),
+        "troubles": [r for r in shown if r.has_failed or DISTURBANCES & {*r.flags}],
+        "changes": _changes(itertools.chain(*by_case.values()), track, places),
         "data": {
             "commits": [(commit.short, commit.subject) for commit in track.commits],
-            "implementations": list(dict.fromkeys(row.implementation for row in rows)),
+            "implementations": list(dict.fromkeys(r.job.implementation for r in shown)),
             "ceilings": vars(ceilings),
             "dots": {name: family.dots for name, family in families.items()},
         },
@@ -115,25 +114,23 @@ def _page(folder: Path, number: int, track: Track, benchmarks: Mapping[str, Any]
 
 
 def _place_on_page(group: Sequence[Series]) -> tuple[int, str, bool]:
-    family = group[0].key[0].partition(".")[0]
-    return FAMILY_PLACES.get(family, 0), family, group[0].work.get("device") == "cpu"
+    family = (job := group[0][-1].job).benchmark.partition(".")[0]
+    return FAMILY_PLACES.get(family, 0), family, job.device == "cpu"
 
 
-def _graph_link(track: Track, series: Series, benchmark: Mapping[str, Any]) -> str:
-    name, *labels = series.key
-    selection = {
-        f"p-{param}": repr(label)
-        for param, label in zip(benchmark["param_names"], labels, strict=True)
-    }
-    return f"../index.html#{quote(name)}?{urlencode({'machine': track.machine} | selection)}"
+def _graph_link(record: Record, benchmark: Mapping[str, Any]) -> str:
+    name, *labels = record.job.key
+    params = zip(benchmark["param_names"], labels, strict=True)
+    selection = {"machine": record.machine} | {f"p-{param}": repr(label) for param, label in params}
+    return f"../index.html#{quote(name)}?{urlencode(selection)}"
 
 
-def _dot(series: Series, row: StoredRow) -> dict[str, object]:
-    work = {name: series.work[name] for name in ("flops", "bytes", "precision")}
-    return work | {
-        "seconds": row.seconds,
-        "implementation": row.implementation,
-        "label": f"{row.benchmark} {row.case}",
+def _dot(record: Record) -> dict[str, object]:
+    benchmark, case, implementation = record.job.key
+    return {name: getattr(record, name) for name in ("flops", "bytes", "tflops", "gb_per_s")} | {
+        "precision": record.job.case.precision,
+        "implementation": implementation,
+        "label": f"{benchmark.removesuffix(SUFFIX)} {case}",
     }
 
 
@@ -142,17 +139,17 @@ def _write_history(path: Path, group: Sequence[Series], places: Mapping[str, int
     curves = []
     for series in group:
         timed, marks = [], []
-        for point, changes in zip(series.points, series.changes(), strict=True):
-            place = places[point.commit.hash]
+        for point in with_changes(series):
+            place = places[point.commit]
             if point.seconds:
                 low, high = point.quartiles or (point.seconds, point.seconds)
                 timed.append((place, float(f"{point.seconds:.5g}"), low, high))
-            if point.status in ("wrong", "error"):
+            if point.has_failed:
                 marks.append((place, "failed", f"{point.status}: {point.message}"))
             elif flags := DISTURBANCES.intersection(point.flags):
                 marks.append((place, "flagged", ", ".join(sorted(flags))))
-            marks += [(place, "changed", change) for change in changes]
-        curves.append({"implementation": series.key[2], "timed": timed, "marks": marks})
+            marks += [(place, "changed", change) for change in point.changes]
+        curves.append({"implementation": point.job.implementation, "timed": timed, "marks": marks})
     data = json.dumps(curves, separators=(",", ":"))
     path.write_text(f"drawHistory({json.dumps(path.stem)},{data});", encoding="utf-8")
 
@@ -163,7 +160,7 @@ def _changes(
     """Each commit at which conditions changed, newest first."""
     found: dict[int, dict[str, None]] = defaultdict(dict)
     for each in series:
-        for point, changes in zip(each.points, each.changes(), strict=True):
-            for change in changes:
-                found[places[point.commit.hash]][change] = None
+        for point in with_changes(each):
+            for change in point.changes:
+                found[places[point.commit]][change] = None
     return [(track.commits[place], list(found[place])) for place in sorted(found, reverse=True)]

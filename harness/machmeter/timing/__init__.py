@@ -1,1 +1,1 @@
-"""The timers. docs/timing.md gives the method and the reasons for it."""
+"""The timers. docs/reference/timing.md gives the method and the reasons for it."""

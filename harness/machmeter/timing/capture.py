@@ -1,13 +1,13 @@
 """Records calls in a CUDA graph, where they allow it."""
 
-import contextlib
 import warnings
 from collections.abc import Sequence
 
 import torch
 
 from machmeter.core import Call
-from machmeter.timing.gate import gated_seconds
+from machmeter.gpu.torch_private import end_allocating_to
+from machmeter.timing.blocking import queued_seconds
 from machmeter.timing.workload import run_all
 
 CAPTURE_SECONDS = 1e-3  # host time to begin and end one
@@ -16,7 +16,7 @@ MOST_ESCAPED_SECONDS = 20e-6
 
 
 def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph | None:
-    """None if they cannot be captured. They have run before, so an error is a refusal."""
+    """Returns None if they cannot be captured. They have run before, so an error is a refusal."""
     graph = torch.cuda.CUDAGraph(keep_graph=True)  # made ready to launch at its first replay
     pool = torch.cuda.graph_pool_handle()
     captured = True
@@ -31,12 +31,12 @@ def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph | None:
 
 
 def capture_whole(calls: Sequence[Call], queueing: float) -> torch.cuda.CUDAGraph | None:
-    """As `capture`, but None too if the graph lacks some of the work.
+    """This is like `capture`, but also returns None if the graph lacks some of the work.
 
     Capturing runs nothing, so any device time that it takes is work sent to another stream.
     """
     graphs: list[torch.cuda.CUDAGraph | None] = []
-    escaped = gated_seconds(
+    escaped = queued_seconds(
         [lambda: graphs.append(capture(calls))], queueing + CAPTURE_SECONDS, all_streams=True
     )
     return graphs[-1] if escaped <= MOST_ESCAPED_SECONDS else None
@@ -55,6 +55,5 @@ def _end_capture(graph: torch.cuda.CUDAGraph, pool: "torch.cuda._POOL_HANDLE") -
 
 def _recover(pool: "torch.cuda._POOL_HANDLE") -> None:
     """When CUDA voids a capture, torch's allocator and generator think that it is still going."""
-    with contextlib.suppress(RuntimeError):  # newer releases have ended it themselves
-        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    end_allocating_to(pool)
     capture([])

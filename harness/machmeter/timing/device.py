@@ -1,21 +1,20 @@
-"""Device time: a graph between events, else gated launches between events, else the host clock."""
+"""Times GPU work as a graph if it can, else as launches on a stream, else by the host clock."""
 
 import contextlib
 import dataclasses
-import functools
 import time
 from collections.abc import Callable
 
 import torch
 
-from machmeter.card import worst_state
-from machmeter.core import Measurement
-from machmeter.devices import card_state
+from machmeter.core import SAMPLES, Measurement
+from machmeter.gpu.device import gpu_state
+from machmeter.gpu.nvml import worst_state
+from machmeter.timing.blocking import QueueDrained, queued_seconds
 from machmeter.timing.capture import capture_whole
-from machmeter.timing.gate import GateOpened, gated_seconds
 from machmeter.timing.host import host_seconds, time_on_host
 from machmeter.timing.launches import Launches
-from machmeter.timing.workload import SAMPLES, Timed, Workload, run_all
+from machmeter.timing.workload import Workload, run_all
 
 MOST_GRAPH_CALLS = 256
 MOST_QUEUED_CALLS = 64  # the launch queue holds about a thousand kernels, and then blocks
@@ -26,73 +25,73 @@ LONGEST_REST_SECONDS = 0.1
 RETRY_PAUSES = (0.1, 0.4)
 
 
-def time_on_device(workload: Workload, *, allow_graph: bool = True) -> Timed:
-    with contextlib.suppress(GateOpened):
+def time_on_device(workload: Workload, *, allow_graph: bool = True) -> Measurement:
+    with contextlib.suppress(QueueDrained):
         launches = _choose_launches(workload, allow_graph)
-        timed = retry_while_disturbed(lambda: _sample(launches, workload))
-        if timed.measurement.median >= SHORTEST_KERNEL_SECONDS:  # else it gives the GPU no work
-            return timed
+        measurement = retry_while_disturbed(lambda: _sample(launches, workload))
+        if measurement.median >= SHORTEST_KERNEL_SECONDS:  # else it gives the GPU no work
+            workload.after_timing(lambda: run_all(launches.calls))
+            return measurement
     return time_until_done(workload)
 
 
-def time_until_done(workload: Workload) -> Timed:
-    """Host time from an idle GPU until it is idle again."""
+def time_until_done(workload: Workload) -> Measurement:
+    """Takes the host's time from an idle GPU until it is idle again."""
     idle = torch.cuda.synchronize
     return retry_while_disturbed(
-        lambda: _with_card_state(time_on_host(workload, drain=idle, wait=idle))
+        lambda: _with_gpu_state(time_on_host(workload, drain=idle, wait=idle))
     )
 
 
-def time_enqueue(workload: Workload) -> Timed:
-    """Host time of the calls alone, with room in the launch queue."""
+def time_enqueue(workload: Workload) -> Measurement:
+    """Takes the host's time in the calls alone, with room in the launch queue."""
     idle = torch.cuda.synchronize
-    return _with_card_state(time_on_host(workload, drain=idle, most_calls=MOST_QUEUED_CALLS))
+    return _with_gpu_state(time_on_host(workload, drain=idle, most_calls=MOST_QUEUED_CALLS))
 
 
-def retry_while_disturbed(attempt: Callable[[], Timed]) -> Timed:
-    """The first undisturbed attempt, or else the last one, flagged."""
+def retry_while_disturbed(attempt: Callable[[], Measurement]) -> Measurement:
+    """Returns the first undisturbed attempt, or else the last one with its flags."""
     for pause in (0.0, *RETRY_PAUSES):
         time.sleep(pause)
-        measurement, replay = attempt()
+        measurement = attempt()
         flags = measurement.card.disturbances if measurement.card else ()
         if not flags:
             break
-    return Timed(dataclasses.replace(measurement, flags=flags), replay)
+    return dataclasses.replace(measurement, flags=flags)
 
 
 def _choose_launches(workload: Workload, allow_graph: bool) -> Launches:
     calls = workload.calls
-    run_all(calls)  # a first call may compile, which no gate would outlast
+    run_all(calls)  # a first call may compile, which no blocking kernel would outlast
     torch.cuda.synchronize()
     queueing = host_seconds(calls) / len(calls)
-    lap_seconds = gated_seconds(calls, queueing * len(calls), all_streams=True)
+    lap_seconds = queued_seconds(calls, queueing * len(calls), all_streams=True)
     affordable = int(LONGEST_QUEUEING_SECONDS / queueing)
 
     batch = workload.batch(lap_seconds, min(MOST_GRAPH_CALLS, affordable))
-    with contextlib.suppress(GateOpened):
+    with contextlib.suppress(QueueDrained):
         if allow_graph and (graph := capture_whole(batch, queueing * len(batch))):
             return Launches.of_graph(graph, len(batch))
     batch = workload.batch(lap_seconds, min(MOST_QUEUED_CALLS, affordable))
     return Launches("gated", batch, len(batch), queueing * len(batch))
 
 
-def _sample(launches: Launches, workload: Workload) -> Timed:
-    excess = launches.excess(workload.before_sample)
+def _sample(launches: Launches, workload: Workload) -> Measurement:
+    overhead = launches.overhead(workload.before_sample)
     samples, states = [], []
     for _ in range(1 + SAMPLES):  # the first is a warm-up
         seconds = launches.seconds_a_call(workload.before_sample)
-        samples.append(seconds - excess)
-        states.append(card_state())
-        # Without rests the card reaches its power cap within 0.1 s, and its clock falls.
+        samples.append(seconds - overhead)
+        states.append(gpu_state())
+        # Without rests the GPU reaches its power cap within 0.1 s, and its clock falls.
         time.sleep(min(REST_PER_BUSY_SECOND * seconds * launches.number, LONGEST_REST_SECONDS))
-    measurement = Measurement(
+    return Measurement(
         samples=samples[1:],
         number=launches.number,
         method=launches.method,
         card=worst_state(states[1:]),
     )
-    return Timed(measurement, functools.partial(run_all, launches.calls))
 
 
-def _with_card_state(timed: Timed) -> Timed:
-    return timed._replace(measurement=dataclasses.replace(timed.measurement, card=card_state()))
+def _with_gpu_state(measurement: Measurement) -> Measurement:
+    return dataclasses.replace(measurement, card=gpu_state())

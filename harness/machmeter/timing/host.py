@@ -1,12 +1,11 @@
-"""The host clock: for CPUs, for host overheads and for GPU calls that synchronise."""
+"""The host clock times CPUs, host overheads and GPU calls that synchronise."""
 
-import functools
 import gc
 from collections.abc import Sequence
 from time import perf_counter
 
-from machmeter.core import Call, Measurement
-from machmeter.timing.workload import SAMPLES, Iterations, Timed, Workload, nothing, run_all
+from machmeter.core import SAMPLES, Call, Iterations, Measurement
+from machmeter.timing.workload import Workload, nothing, run_all
 
 WARM_UP_LAPS = 3
 MOST_CALLS = 2**14
@@ -14,7 +13,7 @@ MOST_CALLS = 2**14
 
 def time_on_host(
     workload: Workload, *, drain: Call = nothing, wait: Call = nothing, most_calls: int = MOST_CALLS
-) -> Timed:
+) -> Measurement:
     """`drain` runs before each sample's clock starts, and `wait` before it stops."""
 
     def sample(calls: Sequence[Call]) -> float:
@@ -25,18 +24,21 @@ def time_on_host(
     batch = workload.batch(min(sample(workload.calls) for _ in range(WARM_UP_LAPS)), most_calls)
     sample(batch)
     samples = [sample(batch) / len(batch) for _ in range(SAMPLES)]
-    measurement = Measurement(samples=samples, number=len(batch), method="host")
-    return Timed(measurement, functools.partial(run_all, batch))
+    workload.after_timing(lambda: run_all(batch))
+    return Measurement(samples=samples, number=len(batch), method="host")
 
 
-def time_each_call(call: Call, iterations: Iterations, *, drain: Call, most_calls: int) -> Timed:
-    """A sample for each call. `drain` runs, off the clock, before every `most_calls` of them."""
+def time_each_call(
+    workload: Workload, iterations: Iterations, *, drain: Call, most_calls: int
+) -> Measurement:
+    """Each call is a sample. `drain` runs, off the clock, before every `most_calls` of them."""
     samples = []
     for index in range(iterations.warm_up + iterations.timed):
         if index % most_calls == 0:
             drain()
-        samples.append(host_seconds([call]))
-    return Timed(Measurement(samples=samples[iterations.warm_up :], number=1, method="host"), call)
+        samples.append(host_seconds(workload.calls))
+    workload.after_timing(workload.calls[0])
+    return Measurement(samples=samples[iterations.warm_up :], number=1, method="host")
 
 
 def host_seconds(calls: Sequence[Call], wait: Call = nothing) -> float:

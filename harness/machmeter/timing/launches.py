@@ -8,8 +8,9 @@ from typing import Self
 import torch
 
 from machmeter.core import Call, Method
+from machmeter.gpu.torch_private import spin
+from machmeter.timing.blocking import queued_seconds
 from machmeter.timing.capture import capture
-from machmeter.timing.gate import gated_seconds
 from machmeter.timing.host import host_seconds
 from machmeter.timing.workload import nothing
 
@@ -18,7 +19,7 @@ CALIBRATION_SAMPLES = 7
 
 
 def empty_kernel() -> None:
-    torch.cuda._sleep(0)
+    spin(0)
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,11 @@ class Launches:
 
     def seconds_a_call(self, before: Call = nothing) -> float:
         everywhere = self.method == "gated"  # a graph is known to hold all the work
-        seconds = gated_seconds(self.calls, self.queueing, before=before, all_streams=everywhere)
+        seconds = queued_seconds(self.calls, self.queueing, before=before, all_streams=everywhere)
         return seconds / self.number
 
-    def excess(self, before: Call) -> float:
-        """Seconds a call that belong to the events and the launches, not to the kernel.
+    def overhead(self, before: Call) -> float:
+        """The launch overhead is the time in each call that is not the kernel's.
 
         It is how much longer an empty kernel takes when launched like this than in a long graph.
         """

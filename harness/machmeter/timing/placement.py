@@ -1,9 +1,9 @@
-"""Starts every sample with the card's block scheduler in the same state.
+"""Starts every sample with the GPU's block scheduler in the same state.
 
-The scheduler deals blocks to the card's clusters of multiprocessors in turn, from wherever it last
+The scheduler deals thread blocks to the GPU's GPCs in turn, from wherever it last
 stopped. A kernel with more blocks than fit leaves that place to chance, and one that fits leaves it
 as it was. So a process would keep one order for all its samples, and the next process another. On
-an H100 the orders differ by up to 3% for a product of 5 µs.
+an H100 the orders differ by up to 3% for a matmul of 5 µs.
 """
 
 import functools
@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from machmeter.timing.driver import call_driver
+from machmeter.gpu.driver import call_driver
 
 THREADS = 1024
-# Blocks on multiprocessor 0 spin for 8,000 cycles, and all others for 32,000. PTX needs no compiler
+# Blocks on SM 0 spin for 8,000 cycles, and all others for 32,000. PTX needs no compiler
 # but the driver's.
 KERNEL = b"""
 .version 7.0
@@ -22,10 +22,10 @@ KERNEL = b"""
 .address_size 64
 .visible .entry free_the_first() {
     .reg .pred is_first, is_early;
-    .reg .u32 multiprocessor;
+    .reg .u32 sm;
     .reg .u64 now, cycles, end;
-    mov.u32 multiprocessor, %smid;
-    setp.eq.u32 is_first, multiprocessor, 0;
+    mov.u32 sm, %smid;
+    setp.eq.u32 is_first, sm, 0;
     selp.u64 cycles, 8000, 32000, is_first;
     mov.u64 now, %clock64;
     add.u64 end, now, cycles;
@@ -40,7 +40,7 @@ spin:
 
 
 def reset_scheduler() -> None:
-    """Launch one block more than the card holds. The last must go to multiprocessor 0."""
+    """Launch one block more than the GPU holds. The last must go to SM 0."""
     kernel, capacity = _load(torch.cuda.current_device())
     stream = torch.cuda.current_stream().cuda_stream
     call_driver("cuLaunchKernel", kernel, capacity + 1, 1, 1, THREADS, 1, 1, 0, stream, 0, 0)

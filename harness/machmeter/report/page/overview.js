@@ -25,45 +25,45 @@ const layout = (more) => ({
 
 function drawRoofline(element) {
   const all = data.dots[element.dataset.family];
-  const products = all.filter((dot) => dot.flops);
+  const matmuls = all.filter((dot) => dot.flops);
   const copies = all.filter((dot) => !dot.flops);
   const { bytes_per_second: memory, flops_per_second: arithmetic } = data.ceilings;
-  const roof = (name, x, y) => ({
+  const limit = (name, x, y) => ({
     x, y, mode: "lines+text", text: [...x.slice(1).fill(""), name], textposition: "top left",
     line: { color: "#9aa3ad", width: 1.5 }, showlegend: false, hoverinfo: "skip",
   });
 
-  if (products.length) {
+  if (matmuls.length) {
     const x = (dot) => dot.flops / dot.bytes;
-    const [least, most] = span(products.map(x));
-    const precisions = Object.keys(arithmetic).filter((p) => products.some((d) => d.precision === p));
-    const roofs = groupClose(precisions, arithmetic).map(([names, peak], place, groups) => {
+    const [least, most] = span(matmuls.map(x));
+    const precisions = Object.keys(arithmetic).filter((p) => matmuls.some((d) => d.precision === p));
+    const limits = groupClose(precisions, arithmetic).map(([names, peak], place, groups) => {
       const corners = [least, Math.min(Math.max(peak / memory, least), most), most];
-      const line = roof(names, corners, corners.map((at) => Math.min(peak, at * memory) / 1e12));
+      const line = limit(names, corners, corners.map((at) => Math.min(peak, at * memory) / 1e12));
       const crowded = place > 0 && peak > 0.6 * groups[place - 1][1];
       return crowded ? { ...line, textposition: "bottom left" } : line;
     });
-    const y = (dot) => dot.flops / dot.seconds / 1e12;
+    const y = (dot) => dot.tflops;
     const axis = (text) => ({ type: "log", title: { text }, dtick: "D2", minorloglabels: "complete" });
-    scatter(element, products, memory ? roofs : [], x, y, axis("FLOPs a byte"), axis("TFLOP/s"));
+    scatter(element, matmuls, memory ? limits : [], x, y, axis("FLOPs a byte"), axis("TFLOP/s"));
   }
   if (copies.length) {
-    // With no arithmetic the roof is flat, so the cases stand side by side under it.
-    const target = products.length ? element.insertAdjacentElement("afterend", element.cloneNode()) : element;
+    // With no arithmetic the limit is flat, so the cases stand side by side under it.
+    const target = matmuls.length ? element.insertAdjacentElement("afterend", element.cloneNode()) : element;
     const labels = [...new Set(copies.map((dot) => dot.label))];
-    const roofs = memory ? [roof("copy", [-0.5, labels.length - 0.5], [memory / 1e9, memory / 1e9])] : [];
+    const limits = memory ? [limit("copy", [-0.5, labels.length - 0.5], [memory / 1e9, memory / 1e9])] : [];
     const cases = {
       tickvals: [...labels.keys()], ticktext: labels.map((label) => plain(label.split(" ").at(-1))),
       showticklabels: labels.length <= 24, tickfont: { size: 10 }, automargin: true, zeroline: false,
     };
-    scatter(target, copies, roofs, (dot) => labels.indexOf(dot.label), (dot) => dot.bytes / dot.seconds / 1e9,
+    scatter(target, copies, limits, (dot) => labels.indexOf(dot.label), (dot) => dot.gb_per_s,
       cases, { title: { text: "GB/s" }, rangemode: "tozero" });
   }
 }
 
 const span = (values) => [Math.min(...values) / 2, Math.max(...values) * 2];
 
-// Roofs too close to tell apart share one line, at the higher.
+// Peaks too close to tell apart share one line, at the higher.
 function groupClose(precisions, rates) {
   const groups = [];
   for (const name of precisions.sort((a, b) => rates[b] - rates[a])) {
@@ -74,7 +74,7 @@ function groupClose(precisions, rates) {
   return groups;
 }
 
-function scatter(element, dots, roofs, x, y, xaxis, yaxis) {
+function scatter(element, dots, limits, x, y, xaxis, yaxis) {
   const traces = [...new Set(dots.map((dot) => dot.implementation))].map((name) => {
     const own = dots.filter((dot) => dot.implementation === name);
     return {
@@ -84,7 +84,7 @@ function scatter(element, dots, roofs, x, y, xaxis, yaxis) {
       hovertemplate: `%{text}<br>%{y:.4r} ${yaxis.title.text}`,
     };
   });
-  Plotly.newPlot(element, [...roofs, ...traces], layout({ xaxis, yaxis }), CONFIG);
+  Plotly.newPlot(element, [...limits, ...traces], layout({ xaxis, yaxis }), CONFIG);
 }
 
 // Each file in history/ calls this.

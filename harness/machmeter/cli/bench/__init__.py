@@ -1,0 +1,88 @@
+"""`machmeter bench` measures now, and keeps no history."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from machmeter.cli.bench.hipblaslt import Counts, print_api_rows
+from machmeter.core.errors import BadInput, check_choice
+from machmeter.report.tables import FORMATS, print_records
+from machmeter.results.record import Record
+
+
+def bench(
+    operation: Annotated[
+        str,
+        typer.Argument(
+            help="matmul, addmm, contraction, copy2d or transpose; overhead or plan_cache; "
+            "or a class of the suite, such as upstream.Eigen."
+        ),
+    ],
+    shape: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Extents such as m=1024; for a contraction or transpose, its equation too."
+        ),
+    ] = None,
+    dtype: Annotated[
+        str, typer.Option(help="float32 (default), float16, bfloat16, tf32, float64 or float8.")
+    ] = "",
+    layout: Annotated[
+        str,
+        typer.Option(
+            help="matmul: NN, NT, TN, TT. addmm: row, column. "
+            "copy2d: row, column, pitched, column-pitched, transposing."
+        ),
+    ] = "",
+    cases: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
+    only: Annotated[str, typer.Option(help="Run only cases with this text in their label.")] = "",
+    load: Annotated[
+        list[Path] | None, typer.Option(help="A Python file that registers implementations.")
+    ] = None,
+    impl: Annotated[
+        list[str] | None, typer.Option(help="Run only this implementation. Repeatable.")
+    ] = None,
+    cache: Annotated[str, typer.Option(help="L2: hot or cold. Default: hot, or the class's.")] = "",
+    device: Annotated[str, typer.Option(help="cuda or cpu. Default: the GPU, if any.")] = "",
+    output_format: Annotated[
+        str,
+        typer.Option("--format", help="table, json, csv, markdown or, for overhead, hipblaslt."),
+    ] = "table",
+    timeout: Annotated[float, typer.Option(help="Seconds allowed for each row.")] = 120,
+    iters: Annotated[
+        int, typer.Option("--iters", "-i", help="Overheads: timed calls.")
+    ] = Counts.iters,
+    cold_iters: Annotated[
+        int, typer.Option("--cold-iters", "--cold_iters", "-j", help="Overheads: warm-up calls.")
+    ] = Counts.cold_iters,
+    get_all_iters: Annotated[
+        int,
+        typer.Option(
+            "--get-all-iters",
+            "--get_all_iters",
+            "-k",
+            help="Overheads: timed calls of steps with many results.",
+        ),
+    ] = Counts.get_all_iters,
+) -> None:
+    """Validate and time each implementation of an operation, or each row of a class."""
+    from machmeter.cli.bench import families, runs
+    from machmeter.cli.bench.request import Request
+
+    family = families.family_named(operation)
+    chosen = family.choose_cases(shape or [], cases, dtype=dtype, layout=layout, having=only)
+    check_choice("format", style := output_format.lower(), (*FORMATS, "hipblaslt"))
+    if style == "hipblaslt" and not (family.settings.get("overhead") and len(chosen) == 1):
+        raise BadInput(
+            "--format hipblaslt is for the overheads of one case: `machmeter bench overhead`"
+        )
+    names = [name.strip() for each in impl or [] for name in each.split(",")]
+    request = Request(family, load or [], names, device.lower(), cache.lower())
+    jobs = request.jobs(chosen, Counts(iters, cold_iters, get_all_iters), timeout)
+    records: list[Record] = []
+    try:
+        records.extend(runs.run(jobs, request.implementation))
+    finally:  # what was measured before Ctrl-C is still worth having
+        print_api_rows(records) if style == "hipblaslt" else print_records(records, style)
+    raise typer.Exit(runs.exit_status(records))

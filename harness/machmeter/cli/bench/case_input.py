@@ -1,0 +1,100 @@
+"""Makes a case from named pieces of text: command-line words, or the cells of a table's row."""
+
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+from machmeter.core import FLOAT8, PRECISIONS, Case
+from machmeter.core.errors import BadInput, check_choice
+from machmeter.operations import (
+    OPERATIONS,
+    addmm_case,
+    contraction_case,
+    copy2d_case,
+    matmul_case,
+    transpose_case,
+)
+from machmeter.operations.equations import FORMS
+
+FIXED_INDICES = {"matmul": "mkn", "addmm": "mkn", "copy2d": "mn"}
+OPTIONAL_INDICES = {"matmul": "b"}
+SETTINGS = ("dtype", "layout", "equation")
+DTYPE_SPELLINGS = {
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "float32": ("fp32", "f32", "float", "single"),
+    "float64": ("fp64", "f64", "double"),
+    FLOAT8: ("float8", "fp8", "f8", "e4m3", "fp8_e4m3", "float8_e4m3fn"),
+}
+MOST_DIGITS = 18  # an extent must fit in 64 bits
+
+
+def parse_words(operation: str, words: Sequence[str]) -> dict[str, str]:
+    """`m=1024` gives an extent; any other word is an equation."""
+    check_choice("operation", operation, OPERATIONS)
+    fields: dict[str, str] = {}
+    for word in words:
+        name, equals, value = (part.strip() for part in word.partition("="))
+        name = "b" if name.lower() == "batch" and operation in OPTIONAL_INDICES else name
+        if not equals and operation not in FIXED_INDICES:
+            name, value = "equation", word
+        elif not re.fullmatch("[a-zA-Z]", name) or not equals:
+            raise BadInput(f"{word!r} is not an extent such as m=1024")
+        elif operation in FIXED_INDICES:
+            name = name.lower()
+            check_choice(f"{operation} extent", name, indices_of(operation))
+        if name in fields:
+            raise BadInput(f"{name} is given twice: {fields[name]!r} and {value!r}")
+        fields[name] = value
+    return fields
+
+
+def indices_of(operation: str) -> list[str]:
+    return [*FIXED_INDICES[operation], *OPTIONAL_INDICES.get(operation, "")]
+
+
+def make_case(operation: str, fields: Mapping[str, str]) -> Case:
+    precision, layout = parse_dtype(fields["dtype"]), fields["layout"].strip()
+    extents = {name: parse_extent(name, fields[name]) for name in fields if name not in SETTINGS}
+    if missing := [index for index in FIXED_INDICES.get(operation, "") if index not in extents]:
+        raise BadInput(f"{operation} needs an extent for {' and '.join(missing)}")
+    m, k, n = (extents.get(index, 0) for index in "mkn")
+    if operation == "matmul":
+        return matmul_case(m, k, n, precision, layout.upper() or "NN", batch=extents.get("b", 1))
+    layout = layout.lower() or "row"
+    if operation == "addmm":
+        return addmm_case(m, k, n, precision, layout)
+    if operation == "copy2d":
+        return copy2d_case(m, n, precision, layout)
+    if "equation" not in fields:
+        _, example = FORMS[operation]
+        raise BadInput(f'{operation} needs an equation, in quotes, such as "{example}"')
+    check_choice(f"{operation} layout", layout, ["row"])
+    make = contraction_case if operation == "contraction" else transpose_case
+    return make(fields["equation"], precision, name="", **extents)
+
+
+def parse_dtype(text: str) -> str:
+    spelling = text.strip().lower().rpartition(".")[2]  # torch.float16 too
+    name = next((name for name, others in DTYPE_SPELLINGS.items() if spelling in others), spelling)
+    known = (*PRECISIONS, FLOAT8)
+    check_choice("dtype", name if name in known else text, known)
+    return name
+
+
+def parse_extent(index: str, text: str) -> int:
+    """A whole number, as typed or as a spreadsheet formats it: 4096, 4,096, 4 096, 4096.00."""
+    number = text.strip()
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", number):
+        whole, grouped = number[:-4], number[:-4] + "000"
+        raise BadInput(f"extent {index}={text!r} may mean {whole} or {grouped}; write it in full")
+    if grouping := re.fullmatch(r"([1-9]\d{0,2}([,.'’_\s])\d{3}(?:\2\d{3})*)([.,]0+)?", number):
+        number = grouping[1].replace(grouping[2], "")
+    if parts := re.fullmatch(r"\+?\d+(?:[.,](\d*))?(?:[eE]\+?(\d\d?))?", number):
+        decimals, exponent = parts[1], int(parts[2] or 0)
+        if decimals and len(decimals) < exponent:  # the last digits are not shown
+            raise BadInput(f"extent {index}={text!r} may have been rounded; write it in full")
+        value = Decimal(number.replace(",", "."))
+        if 1 <= value < 10**MOST_DIGITS and value == int(value):
+            return int(value)
+    raise BadInput(f"extent {index}={text!r} is not a positive integer of at most 18 digits")

@@ -1,0 +1,72 @@
+"""Turns what `bench` was asked into jobs, and checks it before anything is measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from machmeter.cli.bench.families import Family
+from machmeter.cli.bench.hipblaslt import Counts
+from machmeter.cli.bench.loading import load_files
+from machmeter.core import Case, Implementation, Job
+from machmeter.core.errors import BadInput, Unavailable
+from machmeter.gpu.device import choose_device
+from machmeter.implementations.adapters import ADAPTERS
+from machmeter.runner.worker import isolated
+from machmeter.timing.measure import check_cache
+
+SET_UP_SECONDS = 300
+LONGEST_TIMEOUT = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Request:
+    """An empty `names`, `device` or `cache` leaves the choice to the family."""
+
+    family: Family
+    files: Sequence[Path]
+    names: Sequence[str]
+    device: str
+    cache: str
+
+    def jobs(self, cases: Sequence[Case], counts: Counts, timeout: float) -> list[Job]:
+        overhead = self.family.settings.get("overhead")
+        if not 0 < timeout <= LONGEST_TIMEOUT:
+            raise BadInput(f"--timeout must be more than 0 seconds and at most a week: {timeout}")
+        if counts != Counts() and not overhead:
+            raise BadInput("iteration counts are for overheads, as in `machmeter bench overhead`")
+        if self.cache == "cold" and overhead:
+            raise BadInput("--cache cold is about a GPU's L2, and overheads are the host's time")
+        builds, device = isolated(self._builds_and_device, SET_UP_SECONDS)
+        usual = self.family.settings.get("cache", "hot") if device == "cuda" else "hot"
+        settings: dict[str, Any] = {"device": device, "cache": self.cache or usual}
+        check_cache(settings["cache"], device)
+        return [
+            Job(
+                case=case,
+                implementation=name,
+                iterations=counts.of_step(name) if overhead else None,
+                timeout=timeout + build_seconds,
+                **{**self.family.settings, **settings},
+            )
+            for case in cases
+            for name, build_seconds in builds.items()
+        ]
+
+    def implementation(self, name: str) -> Implementation:
+        """Only a worker may call this, since the user's files may start CUDA."""
+        load_files(self.files)
+        return self.family.implementation(name)
+
+    def _builds_and_device(self) -> tuple[dict[str, float], str]:
+        load_files(self.files)
+        chosen = list(map(self.family.implementation, self.names or self.family.default_names()))
+        needs_cpu = all(ADAPTERS[each.arrays].devices == ("cpu",) for each in chosen)
+        usual = "cpu" if needs_cpu else self.family.settings.get("device")
+        try:
+            device = choose_device(self.device or usual)
+        except Unavailable as absent:
+            if self.device:
+                raise BadInput(f"--device {self.device}: {absent}") from None
+            device = "cuda"  # a class's rows skip, as they do in asv
+        return {each.name: each.build_seconds for each in chosen}, device

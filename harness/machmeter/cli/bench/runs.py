@@ -1,0 +1,78 @@
+"""Sends `bench`'s jobs to the runner, and rates the records that come back."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from machmeter.cli.bench.request import SET_UP_SECONDS
+from machmeter.core import Implementation, Job
+from machmeter.core.errors import Failed
+from machmeter.implementations.libraries import preload
+from machmeter.results.metrics import Ceilings, rated
+from machmeter.results.record import Record
+from machmeter.runner.ceilings import copy_rate, matmul_rate
+from machmeter.runner.jobs import TOO_LARGE, run_job
+from machmeter.runner.worker import isolated
+
+
+def run(jobs: Sequence[Job], find: Callable[[str], Implementation]) -> Iterator[Record]:
+    if jobs[0].device == "cuda":
+        preload()
+    done: list[Record] = []
+
+    def record_of(job: Job) -> Record:
+        """A vendor's row is measured once, however many ratios need it."""
+        if not (found := [record for record in done if record.job == job]):
+            done.append(run_job(job, lambda: find(job.implementation)))
+        return (found or done)[-1]
+
+    console = Console(stderr=True)
+    # There is no refresh thread, because a fork could copy one of its locks while it is held.
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_terminal,
+    ) as progress:
+        task = progress.add_task("", total=len(jobs))
+        for number, job in enumerate(jobs):
+            progress.update(task, completed=number, description=job.case.label, refresh=True)
+            yield _rated(record_of(job), record_of)
+
+
+def exit_status(records: Sequence[Record]) -> int:
+    failures = [record for record in records if record.has_failed]
+    if any(TOO_LARGE not in record.flags for record in failures):
+        return 1
+    return 2 if failures else 0
+
+
+def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
+    if (job := record.job).overhead or not record.seconds:
+        return record
+    # Each timing method has a bias of its own, so the vendor is timed by the same one.
+    alike = replace(job, implementation=job.vendor, allow_graph=record.method != "gated")
+    vendor = record_of(alike) if job.vendor else None
+    ceilings = Ceilings()
+    if job.device == "cuda":
+        ceilings.bytes_per_second = _ceiling(copy_rate)
+        if record.flops and (rate := _ceiling(matmul_rate, job.case.precision)):
+            ceilings.flops_per_second[job.case.precision] = rate
+    return rated(record, ceilings, vendor if vendor and vendor.method == record.method else None)
+
+
+@functools.cache
+def _ceiling(rate: Callable[..., float], *arguments: str) -> float | None:
+    try:
+        return isolated(lambda: rate(*arguments), SET_UP_SECONDS)
+    except Failed as failure:
+        print(f"machmeter: cannot measure the GPU's peak: {failure}", file=sys.stderr)
+        return None

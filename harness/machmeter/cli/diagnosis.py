@@ -1,0 +1,140 @@
+"""Finds out whether this machine can be trusted to measure, and with which libraries."""
+
+from collections.abc import Callable
+
+import torch
+
+from machmeter.core.errors import Failed, Unavailable
+from machmeter.core.text import format_seconds
+from machmeter.gpu import nvml
+from machmeter.gpu.device import choose_device, gpu_uuid
+from machmeter.gpu.peaks import physical_peaks
+from machmeter.implementations.eigen_build import HEADERS_VARIABLE, find_headers
+from machmeter.implementations.libraries import require, require_cutensor, require_nvcc
+from machmeter.results.compare import variation
+from machmeter.runner.worker import isolated
+from machmeter.timing.blocking import sees_all_streams
+from machmeter.timing.launches import empty_kernel
+from machmeter.timing.measure import measure
+from machmeter.timing.workload import nothing
+
+
+def _version_of(module: str) -> Callable[[], str]:
+    def version() -> str:
+        require(module)
+        return str(getattr(require(module.partition(".")[0]), "__version__", "found"))
+
+    return version
+
+
+def _cutensor_version() -> str:
+    version = require_cutensor().get_version()
+    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+
+
+# How to find each, what needs it, and how to get it.
+LIBRARIES: dict[str, tuple[Callable[[], object], str, str]] = {
+    "torch": (_version_of("torch"), "everything", "pip install torch"),
+    "numpy": (_version_of("numpy"), "CPU rows", "pip install numpy"),
+    "triton": (_version_of("triton"), "our kernels and triton32", "pip install triton"),
+    "cupy": (_version_of("cupy"), "CuPy rows and memcpy2d", "pip install cupy-cuda{cuda}x"),
+    "ml_dtypes": (_version_of("ml_dtypes"), "CuPy in bfloat16", "pip install ml_dtypes"),
+    "nvmath": (
+        _version_of("nvmath.bindings.cublasLt"),
+        "cuBLAS and cuBLASLt rows",
+        "pip install nvmath-python",
+    ),
+    "cuTENSOR": (_cutensor_version, "cuTENSOR rows", "pip install nvmath-python cutensor-cu{cuda}"),
+    "hidet": (_version_of("hidet"), "hidet rows", "pip install hidet==0.6.1"),
+    "Eigen": (find_headers, "Eigen rows", f"apt install libeigen3-dev, or set {HEADERS_VARIABLE}"),
+    "nvcc": (require_nvcc, "Eigen and hidet rows", "put the CUDA Toolkit's bin folder on PATH"),
+    "machmeter_kernels": (
+        _version_of("machmeter_kernels"),
+        "our kernels in `bench`",
+        "pip install ./kernels, in machmeter's clone",
+    ),
+}
+PROCESSES = 5
+TIMEOUT_SECONDS = 60
+
+
+def examine() -> bool:
+    """Prints the report, and returns False if something is present but broken."""
+    print("Libraries")
+    healthy = True
+    for library in LIBRARIES:
+        healthy &= _report(_library, library)
+    print("GPU")
+    try:
+        device = isolated(lambda: choose_device(None), TIMEOUT_SECONDS)
+    except Failed as failure:
+        print(f"  {failure}")
+        return False
+    if device == "cuda":
+        healthy &= _report(_gpu)
+        print("Other processes on the GPU")
+        healthy &= _report(_other_processes, isolated(gpu_uuid, TIMEOUT_SECONDS))
+    else:
+        print("  none: NumPy and torch run on the CPU, and GPU rows skip")
+    print("Timer")
+    _timer(device)
+    return healthy
+
+
+def _report(check: Callable[..., list[str]], *arguments: str) -> bool:
+    try:
+        lines, healthy = isolated(lambda: check(*arguments), TIMEOUT_SECONDS), True
+    except Failed as failure:
+        lines, healthy = [f"{' '.join(arguments[:1])}: BROKEN: {failure}"], False
+    print(*(f"  {line}" for line in lines), sep="\n", flush=True)
+    return healthy
+
+
+def _library(name: str) -> list[str]:
+    describe, purpose, remedy = LIBRARIES[name]
+    try:
+        return [f"{name}: {describe()}"]
+    except Unavailable:
+        cuda = (torch.version.cuda or "13").partition(".")[0]
+        return [f"{name}: missing (for {purpose}); {remedy.format(cuda=cuda)}"]
+
+
+def _gpu() -> list[str]:
+    properties, peaks = torch.cuda.get_device_properties(), physical_peaks("float16")
+    free, total = torch.cuda.mem_get_info()
+    throttle = ", ".join(nvml.read_state(gpu_uuid()).throttle) or "no"
+    return [
+        f"{properties.name}, compute capability {properties.major}.{properties.minor}",
+        f"driver {nvml.driver_version()}; torch is built for CUDA {torch.version.cuda}",
+        f"{properties.multi_processor_count} SMs, {peaks.l2_bytes >> 20} MiB of L2",
+        f"{free >> 30} of {total >> 30} GiB free, at up to {peaks.bytes_per_second / 1e9:.0f} GB/s",
+        f"throttled: {throttle}",
+        "work on other streams: "
+        + ("timed" if sees_all_streams() else "NOT SEEN before driver 555"),
+    ]
+
+
+def _other_processes(uuid: str) -> list[str]:
+    # This process has no CUDA context, so all that are listed are others.
+    lines = []
+    for process in nvml.processes(uuid):
+        memory = f", {process.usedGpuMemory >> 20} MiB" if process.usedGpuMemory else ""
+        lines.append(f"process {process.pid}{memory}: results will be flagged as shared")
+    return lines or ["none"]
+
+
+def _timer(device: str) -> None:
+    on_gpu = device == "cuda"
+    side, empty, kind = (1024, empty_kernel, "kernel") if on_gpu else (256, nothing, "call")
+
+    def probe() -> tuple[float, float]:
+        a = torch.randn(side, side, device=device)
+        return measure(empty, device=device).median, measure(lambda: a @ a, device=device).median
+
+    probes = [isolated(probe, TIMEOUT_SECONDS) for _ in range(PROCESSES)]
+    floors, matmuls = zip(*probes, strict=True)
+    print(f"  floor: {format_seconds(min(floors))} for an empty {kind}")
+    print(
+        f"  noise: a matmul of {format_seconds(min(matmuls))} varies by "
+        f"{variation(matmuls):.2%} over {PROCESSES} processes"
+    )

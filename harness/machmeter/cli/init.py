@@ -1,0 +1,165 @@
+"""`machmeter init` writes the files with which another project tracks its own kernels."""
+
+import importlib.metadata
+import importlib.resources
+import json
+import keyword
+import re
+import string
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from packaging.requirements import InvalidRequirement, Requirement
+
+from machmeter.core.errors import BadInput, check_choice
+from machmeter.results.commits import git
+
+TEMPLATES = importlib.resources.files("machmeter") / "templates"
+REQUIREMENTS = ".github/machmeter-requirements.txt"
+ARRAYS = ("torch", "cupy", "numpy")
+
+
+def init(
+    function: Annotated[
+        str, typer.Option(help="Your matmul(a, b, out). Default: PACKAGE.matmul.")
+    ] = "",
+    arrays: Annotated[str, typer.Option(help="What it takes: torch, cupy or numpy.")] = "torch",
+    subdir: Annotated[
+        str, typer.Option(help="The package's folder, if it is not the top one.")
+    ] = "",
+) -> None:
+    """Set up this repository to track its own kernels. Overwrites nothing."""
+    files = files_for(subdir, function, arrays.lower())
+    for path, text in files.items():
+        print("wrote" if write_new(Path(path), text) else "kept ", path)
+    if "file://" in files[REQUIREMENTS]:
+        print(f"\n{REQUIREMENTS} names a local path; for CI, give it a URL.")
+    print("\nCheck that benchmarks/adapter.py calls your kernel, then: machmeter run")
+
+
+def files_for(subdir: str, function: str, arrays: str) -> dict[str, str]:
+    """Maps each path to its text. The current folder is the top of the project's repository."""
+    check_choice("array library", arrays, ARRAYS)
+    if git(Path(), "rev-parse", "--show-prefix").strip():
+        raise BadInput("run this at the top of the repository; --subdir names the package's folder")
+    if not (source := Path(subdir).resolve()).is_relative_to(Path.cwd()):
+        raise BadInput(f"--subdir must be a folder of this repository, and not {subdir}")
+    subdir = "/".join(source.relative_to(Path.cwd()).parts)
+    if not any((source / name).exists() for name in ("pyproject.toml", "setup.py")):
+        raise BadInput(f"{source} has no pyproject.toml or setup.py for pip to build")
+    pyproject = _read_pyproject(source)
+    project = pyproject.get("project", {}).get("name") or source.name
+    module, _, name = (
+        (function or f"{_guess_package(source, project)}.matmul").replace(":", ".").rpartition(".")
+    )
+    if not all(
+        part.isidentifier() and not keyword.iskeyword(part) for part in [*module.split("."), name]
+    ):
+        raise BadInput(f"--function must be like mylib.matmul, and not {function or module!r}")
+
+    needs = pyproject.get("build-system", {}).get("requires", ["setuptools"])
+    # Building with the caller's packages works offline, and links against the torch that will run.
+    isolated = not all(map(_is_installed, needs))
+    values = {"module": module, "function": name, "arrays": arrays}
+    return {
+        "asv.conf.json": json.dumps(_config(project, subdir, isolated), indent=4) + "\n",
+        ".asv/.gitignore": "*\n",
+        **{
+            f"benchmarks/{file}": string.Template(text).substitute(values)
+            for file, text in _texts("benchmarks")
+        },
+        **{f".github/workflows/{file}": text for file, text in _texts("workflows")},
+        ".github/actionlint.yaml": "self-hosted-runner:\n  labels: [gpu]\n",
+        REQUIREMENTS: "".join(
+            f"{line}\n" for line in [own_requirement(), *(() if isolated else needs)]
+        ),
+    }
+
+
+def write_new(path: Path, text: str) -> bool:
+    """Returns False if something is there already."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot make the folder {path.parent}: {error.strerror}") from None
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    return True
+
+
+def own_requirement() -> str:
+    """Names this very machmeter, so that CI measures with the same instrument."""
+    installed = importlib.metadata.distribution("machmeter")
+    if not (text := installed.read_text("direct_url.json")):
+        return f"machmeter[cu13]=={installed.version}"
+    origin = json.loads(text)
+    if vcs := origin.get("vcs_info"):
+        return f"machmeter[cu13] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"machmeter[cu13] @ {origin['url']}"
+
+
+def _config(project: str, subdir: str, isolated: bool) -> dict[str, object]:
+    pip, isolation = "python -m pip", "" if isolated else " --no-build-isolation"
+    return {
+        "version": 1,
+        "project": project,
+        "repo": ".",
+        "repo_subdir": subdir,
+        "branches": ["HEAD"],
+        "plugins": [".machmeter.asv_glue.environment"],
+        "environment_type": "shared-virtualenv",
+        "matrix": {},
+        "launch_method": "forkserver",
+        "build_command": [f"{pip} wheel --no-deps{isolation} -w {{build_cache_dir}} {{build_dir}}"],
+        "install_command": [
+            f"in-dir={{env_dir}} {pip} install --no-deps --ignore-installed {{wheel_file}}",
+            f"in-dir={{env_dir}} {pip} install {{wheel_file}}",  # its needs, if any are lacking
+        ],
+        "build_cache_size": 16,
+        "benchmark_dir": "benchmarks",
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": ".asv/html",
+    }
+
+
+def _texts(folder: str) -> Iterator[tuple[str, str]]:
+    for entry in sorted((TEMPLATES / folder).iterdir(), key=lambda entry: entry.name):
+        yield entry.name.removesuffix(".in"), entry.read_text(encoding="utf-8")
+
+
+def _read_pyproject(source: Path) -> dict[str, Any]:
+    path = source / "pyproject.toml"
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _guess_package(source: Path, project: str) -> str:
+    named = re.sub(r"\W", "_", project.lower())
+    packages = {
+        path.parent.name
+        for pattern in ("*", "src/*")
+        for path in source.glob(f"{pattern}/__init__.py")
+    }
+    packages -= {"benchmarks", "docs", "examples", "test", "tests"}
+    return packages.pop() if len(packages) == 1 else named
+
+
+def _is_installed(need: str) -> bool:
+    try:
+        requirement = Requirement(need)
+        if requirement.marker and not requirement.marker.evaluate():
+            return True
+        return requirement.specifier.contains(
+            importlib.metadata.version(requirement.name), prereleases=True
+        )
+    except (InvalidRequirement, importlib.metadata.PackageNotFoundError):
+        return False

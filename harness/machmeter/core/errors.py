@@ -1,0 +1,45 @@
+"""The outcomes that callers tell apart."""
+
+from collections.abc import Collection
+
+
+class WrongResult(Exception):
+    """An implementation failed validation. It gets no time."""
+
+
+class Unavailable(Exception):
+    """A device, library or kernel is absent. This alone skips a benchmark."""
+
+
+class Failed(RuntimeError):
+    """There is no result, for the reason given."""
+
+
+class GpuUnusable(Failed):
+    """A GPU is present, but work cannot run on it."""
+
+
+class TooLarge(Failed):
+    """The case would not fit in memory. Nothing has been allocated."""
+
+
+class ImpossibleRate(Failed):
+    """The time is too short to be true."""
+
+
+class BadInput(ValueError):
+    """Something that the user typed or saved cannot be used."""
+
+
+OUTCOMES = (WrongResult, Unavailable, Failed, BadInput)
+
+
+def one_line(error: BaseException) -> str:
+    """CUDA errors run on with paragraphs of general advice."""
+    first = str(error).strip().partition("\n")[0]
+    return first if isinstance(error, OUTCOMES) else f"{type(error).__name__}: {first}"
+
+
+def check_choice(kind: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise BadInput(f"unknown {kind} {value!r}; choose from {', '.join(choices)}")

@@ -1,0 +1,36 @@
+"""A job says what to measure and how. The runner turns each job into a record."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from machmeter.core.case import Case
+
+Cache = Literal["hot", "cold"]
+VENDOR = "torch"  # it calls cuBLAS for a matmul, and CUDA's own copy where the layout allows
+
+
+class Iterations(NamedTuple):
+    """Counts of calls that the user sets, in place of the timer's own choice."""
+
+    warm_up: int
+    timed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    case: Case
+    implementation: str
+    benchmark: str = ""
+    """asv's name for the benchmark, if the result joins a stored series."""
+    device: str = "cuda"
+    cache: Cache = "hot"
+    overhead: bool = False
+    """The figure is the host's time in the call, not the GPU's."""
+    allow_graph: bool = True
+    vendor: str = VENDOR
+    iterations: Iterations | None = None
+    timeout: float = field(default=120, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.benchmark, self.case.label, self.implementation

@@ -1,0 +1,55 @@
+"""What a timer reads, and the state of the GPU while it did."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Literal
+
+from machmeter.core.implementation import Details
+
+Method = Literal["graph", "gated", "host"]
+SAMPLES = 12  # asv finds no difference significant with 6 samples against 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuState:
+    uuid: str
+    sm_mhz: int
+    memory_mhz: int
+    throttle: tuple[str, ...]
+    other_processes: int = 0
+
+    @property
+    def disturbances(self) -> tuple[str, ...]:
+        return ("throttled",) * bool(self.throttle) + ("shared",) * bool(self.other_processes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    samples: list[float]
+    """Each is the seconds that one call took."""
+    number: int
+    """Each sample is the mean of this many calls."""
+    method: Method
+    card: GpuState | None = None
+    error: float | None = None
+    """The worst element's error as a share of its bound, or None if nothing was validated."""
+    flags: tuple[str, ...] = ()
+    """What a reader must know about the figure, such as "throttled"."""
+    details: Details = field(default_factory=dict)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def quartiles(self) -> tuple[float, float]:
+        if len(self.samples) < 2:
+            return self.median, self.median
+        lower, _, upper = statistics.quantiles(self.samples, n=4)
+        return lower, upper
+
+    @property
+    def spread(self) -> float:
+        """Half the interquartile range, as a share of the median."""
+        lower, upper = self.quartiles
+        return (upper - lower) / 2 / self.median

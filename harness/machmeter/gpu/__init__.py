@@ -1,0 +1,1 @@
+"""What the driver and NVML say about the GPU. Nothing here changes one of its settings."""

@@ -1,0 +1,66 @@
+"""Chooses between the GPU and the CPU, and puts all GPU work on one stream."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from machmeter.core import GpuState
+from machmeter.core.errors import GpuUnusable, Unavailable, check_choice
+from machmeter.gpu import nvml
+
+DEVICES = ("cuda", "cpu")
+
+
+def choose_device(requested: str | None) -> str:
+    """Check a device, or by default choose the GPU if there is one."""
+    if requested is not None:
+        check_choice("device", requested, DEVICES)
+    if requested == "cpu":
+        return "cpu"
+    if not nvml.gpu_is_present():
+        if requested == "cuda":
+            raise Unavailable("there is no GPU")
+        return "cpu"
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:  # a CPU build of torch raises the former
+        raise GpuUnusable(
+            f"a GPU is present, but torch {torch.__version__} cannot use it: {error}. "
+            "To run on the CPU alone, set CUDA_VISIBLE_DEVICES to an empty string."
+        ) from error
+    return "cuda"
+
+
+def synchronise(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def gpu_uuid() -> str:
+    return str(torch.cuda.get_device_properties().uuid)
+
+
+def gpu_state() -> GpuState:
+    return nvml.read_state(gpu_uuid())
+
+
+@contextmanager
+def timing_stream() -> Iterator[None]:
+    """Make one stream current in torch, Triton and CuPy. The default one cannot be captured."""
+    stream = _stream(torch.cuda.current_device())
+    torch.cuda.synchronize()
+    with ExitStack() as stack:
+        stack.enter_context(torch.cuda.stream(stream))
+        if cupy := sys.modules.get("cupy"):
+            stack.enter_context(cupy.cuda.Stream.from_external(stream))
+        yield
+        torch.cuda.synchronize()
+
+
+@functools.cache
+def _stream(device_index: int) -> torch.cuda.Stream:
+    # One for the life of the process: libraries keep a workspace and a memory pool for each stream.
+    return torch.cuda.Stream(device_index)

@@ -1,0 +1,25 @@
+"""CUDA's driver API, for the little that torch does not offer."""
+
+import ctypes
+import importlib
+import os
+from typing import Any
+
+NOT_INITIALISED = 3
+
+
+def call_driver(function: str, *arguments: object) -> tuple[Any, ...]:
+    driver = importlib.import_module("cuda.bindings.driver")  # not installed off Linux
+    status, *results = getattr(driver, function)(*arguments)
+    if status != 0:
+        raise RuntimeError(f"CUDA error: {status.name}")
+    return tuple(results)
+
+
+def cuda_has_started() -> bool:
+    """Whether any library has called cuInit in this process. Asking does not start CUDA."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != NOT_INITIALISED)

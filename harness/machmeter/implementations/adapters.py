@@ -1,0 +1,96 @@
+"""Shows the harness's buffers to each array library, and holds the library to a precision."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import threadpoolctl
+import torch
+
+from machmeter.core import Case
+from machmeter.core.errors import Unavailable
+from machmeter.implementations.libraries import require
+
+# cublasMath_t
+CUBLAS_TF32_MATH = 3
+CUBLAS_NO_REDUCED_PRECISION_REDUCTION = 16
+
+
+@dataclass(frozen=True)
+class Adapter:
+    devices: tuple[str, ...]
+    view: Callable[[torch.Tensor], Any]
+    """This gives the same memory as one of the library's arrays."""
+    settings: Callable[[Case], AbstractContextManager[object]]
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Thread pools make a CPU series follow the machine's load and core count."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        undo.enter_context(threadpoolctl.threadpool_limits(1))
+        yield
+
+
+@contextmanager
+def _torch_settings(case: Case) -> Iterator[None]:
+    cuda = torch.backends.cuda.matmul
+    with ExitStack() as undo:
+
+        def override(flags: object, name: str, value: object) -> None:
+            undo.callback(setattr, flags, name, getattr(flags, name))
+            setattr(flags, name, value)
+
+        override(cuda, "fp32_precision", "tf32" if case.precision == "tf32" else "ieee")
+        override(cuda, "allow_fp16_accumulation", False)
+        for name in (f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")):
+            # One assignment sets this flag and its split-K companion.
+            before = getattr(cuda, name), getattr(cuda, f"{name}_split_k")
+            undo.callback(setattr, cuda, name, before)
+            setattr(cuda, name, False)
+        yield
+
+
+@contextmanager
+def _cupy_settings(case: Case) -> Iterator[None]:
+    cupy = require("cupy")
+    with ExitStack() as undo:
+        undo.callback(cupy.get_default_memory_pool().free_all_blocks)
+        if "," in case.equation:  # only matmuls need cuBLAS, which is slow to start
+            tf32 = case.precision == "tf32"
+            # CuPy's own switch governs plain matmuls, and the handle's mode batched ones.
+            linalg = cupy._core._routines_linalg
+            undo.callback(linalg.set_compute_type, "f", linalg.get_compute_type("f"))
+            linalg.set_compute_type(
+                "f", linalg.COMPUTE_TYPE_TF32 if tf32 else linalg.COMPUTE_TYPE_DEFAULT
+            )
+            cublas = require("cupy_backends.cuda.libs.cublas")
+            handle = cupy.cuda.device.get_cublas_handle()
+            undo.callback(cublas.setMathMode, handle, cublas.getMathMode(handle))
+            mode = CUBLAS_NO_REDUCED_PRECISION_REDUCTION | (CUBLAS_TF32_MATH if tf32 else 0)
+            cublas.setMathMode(handle, mode)
+        yield
+
+
+def _cupy_view(tensor: torch.Tensor) -> Any:
+    if tensor.dtype == torch.float8_e4m3fn:
+        raise Unavailable("CuPy has no float8")
+    if tensor.dtype == torch.bfloat16:
+        require("ml_dtypes")
+    return require("cupy").from_dlpack(tensor)
+
+
+def _numpy_view(tensor: torch.Tensor) -> Any:
+    if tensor.dtype in (torch.bfloat16, torch.float8_e4m3fn):
+        raise Unavailable(f"NumPy has no {str(tensor.dtype).removeprefix('torch.')}")
+    return tensor.numpy()
+
+
+ADAPTERS = {
+    "torch": Adapter(("cuda", "cpu"), lambda tensor: tensor, _torch_settings),
+    "cupy": Adapter(("cuda",), _cupy_view, _cupy_settings),
+    "numpy": Adapter(("cpu",), _numpy_view, lambda case: nullcontext()),
+}

@@ -1,0 +1,38 @@
+"""Loads the code under test by name, and makes sure that it is the commit's own."""
+
+import importlib.util
+import os
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+from machmeter.core.errors import Unavailable
+from machmeter.implementations.libraries import require
+
+
+def load(module_name: str, function_name: str) -> Callable[..., object]:
+    """Import a function of the project that asv installed; skip where this commit lacks it."""
+    environment = os.environ.get("ASV_ENV_DIR")
+    missing = Unavailable(f"this commit has no {module_name}.{function_name}")
+    # The environment also sees the caller's packages, which may hold the working tree's version.
+    if environment and not _is_installed_here(module_name):
+        raise missing
+    require(module_name.partition(".")[0])
+    if importlib.util.find_spec(module_name) is None:
+        raise missing
+    module = importlib.import_module(module_name)
+    origin = Path(module.__file__ or "").resolve()
+    if environment and not origin.is_relative_to(Path(environment).resolve()):
+        raise RuntimeError(
+            f"{module_name} came from {origin}, not from the commit that asv installed; "
+            "take that folder off sys.path"
+        )
+    function: Callable[..., object] | None = getattr(module, function_name, None)
+    if function is None:
+        raise missing
+    return function
+
+
+def _is_installed_here(module_name: str) -> bool:
+    path = Path(sysconfig.get_path("platlib"), *module_name.split("."))
+    return path.is_dir() or any(path.parent.glob(f"{path.name}.*"))

@@ -1,0 +1,143 @@
+"""Prints records as a table, JSON, CSV or Markdown. Names and messages stay text in each."""
+
+import csv
+import json
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from machmeter.core import text
+from machmeter.core.text import format_seconds, show
+from machmeter.results.record import Record, job_named
+from machmeter.results.rows import SUFFIX
+
+FORMATS = ("table", "json", "csv", "markdown")
+NUMBER_COLUMNS = (
+    *("time", "spread", "rate", "of ceiling", "vs vendor", "error/bound"),
+    *("solutions", "mean", "median", "best", "base", "head", "change", "threshold"),
+)
+
+
+def print_records(records: Sequence[Record], style: str, *, stored: bool = False) -> None:
+    """Stored records also say which series and commit they belong to."""
+    fields = stored_fields if stored else bench_fields
+    if style == "json":
+        print(json.dumps(list(map(fields, records)), indent=2))
+    elif style == "csv":
+        header = list(fields(Record(job=job_named("", "", ""), status="skipped")))
+        lines = ((fields(record) | {"details": _details(record)}).values() for record in records)
+        print_csv(header, lines, "\r\n")
+    else:
+        markdown = style == "markdown"
+        # A terminal says once, below the table, that a library was skipped for every case.
+        shown = [record for record in records if markdown or record.status != "skipped"]
+        cells: Callable[[Record], dict[str, str]] = _stored_cells if stored else _bench_cells
+        if shown:
+            print(table_of(list(map(cells, shown)), markdown=markdown))
+        bullet, escape = ("- ", text.markdown) if markdown else ("", text.printable)
+        print("".join(f"\n{bullet}{escape(line)}" for line in messages(records)))
+
+
+def bench_fields(record: Record) -> dict[str, Any]:
+    """The fields of `bench`'s JSON and CSV, in their order. A new one goes at the end."""
+    job, samples = record.job, record.samples
+    names = "status seconds spread tflops gb_per_s ceiling_share vendor_ratio error method flags"
+    return {
+        "operation": job.case.operation,
+        "case": job.case.label,
+        "implementation": job.implementation,
+        "device": job.device,
+        "cache": job.cache if job.device else "",
+        **{name: getattr(record, name) for name in (*names.split(), "message")},
+        "mean_seconds": statistics.fmean(samples) if samples else None,
+        "best_seconds": min(samples, default=None),
+        "details": record.details,
+    }
+
+
+def stored_fields(record: Record) -> dict[str, Any]:
+    return bench_fields(record) | {
+        "benchmark": record.job.benchmark.removesuffix(SUFFIX),
+        **{name: getattr(record, name) for name in ("machine", "environment", "commit", "subject")},
+        "card": record.card.uuid if record.card else "",
+        "changes": record.changes,
+    }
+
+
+def table_of(lines: Sequence[Mapping[str, str]], *, markdown: bool) -> str:
+    """Each line maps the same headings to its cells."""
+    if not lines:
+        return ""
+    style, escape = ("pipe", text.markdown) if markdown else ("simple", text.printable)
+    body = [[escape(cell) for cell in line.values()] for line in lines]
+    alignment = ["right" if heading in NUMBER_COLUMNS else "left" for heading in lines[0]]
+    return str(tabulate(body, list(lines[0]), style, colalign=alignment, disable_numparse=True))
+
+
+def print_csv(header: Sequence[str], lines: Iterable[Iterable[object]], ending: str) -> None:
+    writer = csv.writer(sys.stdout, lineterminator=ending)
+    writer.writerow(header)
+    for line in lines:
+        cells = ("; ".join(cell) if isinstance(cell, tuple) else cell for cell in line)
+        writer.writerow(map(text.not_a_formula, cells))
+
+
+def messages(records: Iterable[Record]) -> list[str]:
+    lines = []
+    skipped: dict[str, dict[str, None]] = {}  # one reason often holds for many rows
+    for record in records:
+        _, case, name = record.job.key
+        if record.status == "skipped":
+            skipped.setdefault(record.message, {})[name] = None
+        elif record.message:
+            where = "" if case in record.message else f"{case}: "
+            lines.append(f"{record.status}, {name}: {where}{record.message}")
+    lines += [f"skipped, {', '.join(names)}: {why}" for why, names in skipped.items()]
+    return list(dict.fromkeys(lines))
+
+
+def _bench_cells(record: Record) -> dict[str, str]:
+    if not record.job.overhead:
+        return _cells(record)
+    fields = bench_fields(record)
+    times = {
+        "mean": fields["mean_seconds"],
+        "median": record.seconds,
+        "best": fields["best_seconds"],
+    }
+    return {
+        "case": fields["case"],
+        "step": fields["implementation"],
+        "solutions": str(record.details.get("solutions", "")),
+        **{name: record.status if t is None else format_seconds(t) for name, t in times.items()},
+        "error/bound": show(record.error, "{:.2f}"),
+    }
+
+
+def _stored_cells(record: Record) -> dict[str, str]:
+    benchmark = record.job.benchmark.removesuffix(SUFFIX)
+    cells = {"machine": record.machine, "benchmark": benchmark} | _cells(record)
+    del cells["error/bound"]
+    return cells | {"commit": f"{record.commit[:8]} {record.subject[:40]}"}
+
+
+def _cells(record: Record) -> dict[str, str]:
+    return {
+        "case": record.job.case.label,
+        "implementation": record.job.implementation,
+        "time": record.status if record.seconds is None else format_seconds(record.seconds),
+        "spread": show(record.spread, "±{:.2%}"),
+        "rate": text.format_rate(record.tflops, record.gb_per_s),
+        "of ceiling": show(record.ceiling_share, "{:.0%}"),
+        "vs vendor": show(record.vendor_ratio, "{:.2f}×"),
+        "error/bound": show(record.error, "{:.2f}"),
+        "method": record.method or "",
+        "notes": ", ".join([*record.flags, *_details(record), *record.changes]),
+    }
+
+
+def _details(record: Record) -> tuple[str, ...]:
+    return tuple(f"{name}={value}" for name, value in record.details.items())

@@ -1,0 +1,69 @@
+"""Decides whether two commits differ. Each process counts once, as its samples share a bias."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scipy import stats
+
+from machmeter.core import SAMPLES, Method
+
+CONFIDENCE = 0.99
+FEWEST_PROCESSES = 2
+# The gap between a stream's launches moves this much from one process to the next. A few processes
+# may agree better by chance, which Welch's test would take for precision.
+GATED_DEVIATION_SECONDS = 5e-8
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["slower", "faster", "same", "unsure"]
+    change: float
+    """0.01 means that the head takes 1% longer."""
+    interval: tuple[float, float]
+
+
+def process_medians(samples: Sequence[float]) -> list[float]:
+    """Returns one figure for each round, from a series' samples as asv stores them."""
+    if not samples or len(samples) % SAMPLES:
+        raise ValueError(f"{len(samples)} samples are not whole rounds of {SAMPLES}")
+    return [statistics.median(samples[i : i + SAMPLES]) for i in range(0, len(samples), SAMPLES)]
+
+
+def variation(times: Sequence[float]) -> float:
+    """The coefficient of variation."""
+    return statistics.stdev(times) / statistics.fmean(times)
+
+
+def judge(
+    base: Sequence[float], head: Sequence[float], threshold: float = 0.01, method: Method = "graph"
+) -> Verdict:
+    """Look for a change of `threshold` between two lists of seconds, one figure a process.
+
+    The line is drawn at half the threshold. At the threshold itself, half of all changes of just
+    that size would fall short of it.
+    """
+    before, after = [math.log(t) for t in base], [math.log(t) for t in head]
+    change = math.expm1(statistics.fmean(after) - statistics.fmean(before))
+    if min(len(base), len(head)) < FEWEST_PROCESSES:
+        return Verdict("unsure", change, (-1, math.inf))
+    low = high = change
+    if statistics.variance(before) or statistics.variance(after):
+        welch = stats.ttest_ind(after, before, equal_var=False)
+        low, high = map(math.expm1, welch.confidence_interval(CONFIDENCE))
+    if method == "gated":
+        margin = _gated_margin(len(base), len(head)) / statistics.fmean(base)
+        low, high = min(low, change - margin), max(high, change + margin)
+    if low > 0 and change > threshold / 2:
+        return Verdict("slower", change, (low, high))
+    if high < 0 and change < -threshold / 2:
+        return Verdict("faster", change, (low, high))
+    return Verdict("same" if max(-low, high) < threshold else "unsure", change, (low, high))
+
+
+def _gated_margin(bases: int, heads: int) -> float:
+    """Half the interval, in seconds, for processes that vary as much as gated ones do."""
+    error = GATED_DEVIATION_SECONDS * math.sqrt(1 / bases + 1 / heads)
+    return float(stats.t.interval(CONFIDENCE, bases + heads - 2, scale=error)[1])

@@ -1,0 +1,115 @@
+"""The one form that a result takes, from the runner to the store and on to every report."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from machmeter.core import VENDOR, Case, Details, GpuState, Job, Method
+
+FORMAT = 1
+NO_CAUSE = "no result: the build failed, or the process died"
+DISTURBANCES = frozenset({"throttled", "shared"})
+Status = Literal["ok", "wrong", "skipped", "error"]
+
+_OVERHEADS = ("overhead.", "plan_cache.")
+_TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
+_ORIGIN = ("time", "commit", "environment", "host", "version", "versions")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Record:
+    """What became of one job. docs/reference/results.md describes the stored fields."""
+
+    job: Job
+    status: Status
+    message: str = ""
+    flops: int = 0
+    bytes: int = 0
+
+    # These are the fields of a Measurement.
+    seconds: float | None = None
+    samples: Sequence[float] = ()
+    quartiles: tuple[float, float] | None = None
+    number: int = 0
+    method: Method | None = None
+    card: GpuState | None = None
+    error: float | None = None
+    flags: tuple[str, ...] = ()
+    details: Details = field(default_factory=dict)
+
+    # These say where a stored record comes from.
+    time: str = ""
+    commit: str = ""
+    subject: str = ""
+    machine: str = ""
+    environment: str = ""
+    host: str = ""
+    version: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    # These depend on other records too, so `metrics` derives them and they are never stored.
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    ceiling_share: float | None = None
+    vendor_ratio: float | None = None
+    changes: tuple[str, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("wrong", "error")
+
+    @property
+    def spread(self) -> float | None:
+        if not (self.seconds and self.quartiles):
+            return None
+        return (self.quartiles[1] - self.quartiles[0]) / 2 / self.seconds
+
+    def to_json(self) -> dict[str, Any]:
+        job, case = self.job, vars(self.job.case)
+        asked = ("benchmark", "implementation", "device", "cache", "overhead", "vendor")
+        outcome = _TIMED if self.status == "ok" else ("message", "flags")
+        return {
+            "format": FORMAT,
+            **{name: getattr(self, name) for name in _ORIGIN},
+            **{name: getattr(job, name) for name in asked},
+            **{"case" if name == "label" else name: value for name, value in case.items()},
+            **{name: getattr(self, name) for name in ("flops", "bytes", "status", *outcome)},
+            "card": self.card and vars(self.card),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """A field that an earlier release did not store keeps its default."""
+        names = ("status", "message", "flops", "bytes", *_TIMED, *_ORIGIN)
+        fields: dict[str, Any] = {name: stored[name] for name in names if name in stored}
+        fields["flags"] = tuple(stored.get("flags", ()))
+        if card := stored.get("card"):
+            fields["card"] = GpuState(**card | {"throttle": tuple(card["throttle"])})
+        return cls(job=_job_of(stored), **fields)
+
+
+def _job_of(stored: Mapping[str, Any]) -> Job:
+    case = Case(
+        operation=stored["operation"],
+        label=stored["case"],
+        precision=stored["precision"],
+        extents=stored.get("extents", {}),
+        layout=stored.get("layout", ""),
+        equation=stored.get("equation", ""),
+        strides={name: tuple(steps) for name, steps in stored.get("strides", {}).items()},
+    )
+    return Job(
+        case=case,
+        **{name: stored[name] for name in ("benchmark", "implementation", "device", "cache")},
+        # The first records of format 1 have only the family's name to say this.
+        overhead=stored.get("overhead", stored["benchmark"].startswith(_OVERHEADS)),
+        vendor=stored.get("vendor", VENDOR),
+    )
+
+
+@functools.cache
+def job_named(benchmark: str, label: str, implementation: str) -> Job:
+    """All that is known of a row that has no record."""
+    case = Case(operation="", label=label, extents={}, precision="", layout="")
+    return Job(case=case, implementation=implementation, benchmark=benchmark, device="")

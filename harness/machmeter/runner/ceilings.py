@@ -1,0 +1,35 @@
+"""A large copy, and a large matmul in each precision, give the GPU's measured peaks."""
+
+import torch
+
+from machmeter.core import Case
+from machmeter.implementations.adapters import ADAPTERS
+from machmeter.implementations.baselines import torch_matmul
+from machmeter.operations import MATMUL, copy2d_case, matmul_case
+from machmeter.timing.measure import measure
+
+# Far more than L2 holds. Larger is not safer: an H100 copies 1 GiB at four fifths of this rate.
+COPY_BYTES = 2**28
+COPY_CASES = tuple(copy2d_case(side, side, "float32") for side in (8192, 16384))
+
+
+def product_case(precision: str) -> Case:
+    side = 4096 if precision in ("float32", "float64") else 8192  # a few milliseconds either way
+    return matmul_case(side, side, side, precision, "NT")
+
+
+def copy_rate() -> float:
+    """Counts the bytes read and the bytes written in a second."""
+    size = min(COPY_BYTES, torch.cuda.mem_get_info()[0] // 4)
+    src = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+    out = torch.empty_like(src)
+    return 2 * size / measure(lambda: out.copy_(src)).median
+
+
+def matmul_rate(precision: str) -> float:
+    case = product_case(precision)
+    side = case.extents["m"]
+    a, b = torch.randn(2, side, side, device="cuda").to(case.torch_dtype)
+    out = torch.empty_like(a, dtype=case.output_dtype)
+    with ADAPTERS["torch"].settings(case):
+        return MATMUL.flops(case) / measure(torch_matmul(case, a, b.T, out)).median

@@ -1,0 +1,54 @@
+"""Refuses a case that does not fit in memory, and a time that is too short to be true."""
+
+import psutil
+import torch
+
+from machmeter.core import Cache, Case, Measurement, Operation
+from machmeter.core.errors import ImpossibleRate, TooLarge
+from machmeter.gpu.peaks import Peaks
+from machmeter.timing import cold
+
+
+def check_rate(
+    operation: Operation, case: Case, cache: Cache, measurement: Measurement, peaks: Peaks
+) -> None:
+    """Right answers that come faster than physics allows mean that timed calls skipped work."""
+    # L2 can hold part of a hot call's traffic, and put off the last writes of a cold sample.
+    spared = peaks.l2_bytes / (1 if cache == "hot" else measurement.number)
+    for amount, peak, unit in (
+        (operation.flops(case), peaks.flops_per_second, "TFLOP/s"),
+        (operation.bytes_moved(case) - spared, peaks.bytes_per_second, "TB/s"),
+    ):
+        if (rate := amount / measurement.median) > peak:
+            raise ImpossibleRate(
+                f"{case.label}: {rate / 1e12:.3g} {unit} is above the GPU's physical peak of "
+                f"{peak / 1e12:.3g}, so the timed calls cannot have done all the work"
+            )
+
+
+def bytes_needed(operation: Operation, case: Case, cache: Cache) -> int:
+    """Counts the operands, and what validation holds at its peak."""
+    *inputs, out = (layout.span for layout in operation.layouts(case))
+    copies = cold.copies_needed(operation.bytes_moved(case)) if cache == "cold" else 1
+    # They count twice, for a snapshot of each input or a mask over the output.
+    needed = (
+        2 * copies * (sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize)
+    )
+    if operation.bound is not None:
+        # Float64 holds each input, its square, einsum's copy, the reference, bound and errors.
+        needed += 8 * (3 * sum(inputs) + (3 + copies) * out)
+    return needed + (cold.evicting_bytes() if cache == "cold" else 0)
+
+
+def check_memory(operation: Operation, case: Case, device: str, cache: Cache) -> None:
+    needed = bytes_needed(operation, case, cache)
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        where, free = "GPU", torch.cuda.mem_get_info()[0]
+    else:
+        where, free = "host", psutil.virtual_memory().available
+    if needed > free:
+        raise TooLarge(
+            f"{case.label} is too large for the {where}: with validation it needs {needed:,} "
+            f"bytes, and {free:,} are free"
+        )

@@ -1,0 +1,107 @@
+"""The base of every benchmark class."""
+
+import abc
+import json
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from machmeter.core import VENDOR, Cache, Case, Implementation, Job
+from machmeter.core.errors import Failed, WrongResult
+from machmeter.implementations import find
+from machmeter.operations import OPERATIONS
+from machmeter.results.record import Record
+from machmeter.results.rows import SUFFIX
+from machmeter.results.store import FOLDER_VARIABLE, VERSIONS_VARIABLE, Store
+from machmeter.runner.jobs import run_job
+from machmeter.timing.workload import METHOD_VERSION
+
+
+class Suite(abc.ABC):
+    """A subclass lists cases and implementations, and asv tracks the time of each pair.
+
+    It is abstract so that asv does not take it for a benchmark where it is imported.
+    """
+
+    implementations: ClassVar[Sequence[str | Implementation]]
+    device: ClassVar[str] = "cuda"
+    cache: ClassVar[Cache] = "hot"
+    overhead: ClassVar[bool] = False
+    allow_graph: ClassVar[bool] = True
+    vendor: ClassVar[str] = VENDOR
+    """The implementation that ratios are taken to, or "" for none."""
+
+    param_names: ClassVar[Sequence[str]] = ("case", "implementation")
+    unit = "seconds"
+    timeout: float = 240
+
+    @property
+    @abc.abstractmethod
+    def cases(self) -> Sequence[Case]: ...
+
+    def __init__(self) -> None:
+        name = type(self).__name__
+        operations = {case.operation for case in self.cases}
+        if len(operations) != 1:
+            raise ValueError(f"{name} needs cases of one operation, but has {sorted(operations)}")
+        operation = OPERATIONS[operations.pop()]
+        chosen = [
+            find(operation.name, i) if isinstance(i, str) else i for i in self.implementations
+        ]
+        self.params = [[case.label for case in self.cases], [i.name for i in chosen]]
+        for labels in self.params:
+            if repeated := [label for label in labels if labels.count(label) > 1]:
+                raise ValueError(f"{name} lists {repeated[0]!r} twice")
+        # By default asv hashes the source, so a comment would drop the history.
+        self.version = f"{METHOD_VERSION}.{operation.revision}"
+        self._cases = {case.label: case for case in self.cases}
+        self.by_name = {i.name: i for i in chosen}
+        self._seconds_allowed = 0.9 * self.timeout  # so that a row ends before asv's silent kill
+        self.timeout += max(i.build_seconds for i in chosen)
+
+    def settings(self) -> dict[str, Any]:
+        names = ("device", "cache", "overhead", "allow_graph", "vendor")
+        return {name: getattr(self, name) for name in names}
+
+    def job(self, case: str, implementation: str) -> Job:
+        module = type(self).__module__.split(".")[1:]  # asv drops the benchmark folder's name
+        return Job(
+            case=self._cases[case],
+            implementation=implementation,
+            benchmark=".".join([*module, type(self).__name__]) + SUFFIX,
+            **self.settings(),
+            timeout=self._seconds_allowed + self.by_name[implementation].build_seconds,
+        )
+
+    def setup(self, case: str, implementation: str) -> None:
+        """The row is measured here, because asv can skip a row only from its set-up."""
+        record = run_job(self.job(case, implementation), lambda: self.by_name[implementation])
+        self._record = replace(record, version=self.version)
+        _store(self._record)
+        if record.status != "ok":
+            raised = {"skipped": NotImplementedError, "wrong": WrongResult, "error": Failed}
+            raise raised[record.status](record.message)
+
+    def track_seconds(self, case: str, implementation: str) -> dict[str, object]:
+        return {"samples": self._record.samples, "number": self._record.number}
+
+    def teardown(self, case: str, implementation: str) -> None:  # noqa: B027
+        """Nothing is left to undo, but a subclass may call this."""
+
+
+def _store(record: Record) -> None:
+    """Outside machmeter's asv environment no commit is being measured, and nothing is stored."""
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        Store(folder).append(
+            replace(
+                record,
+                time=datetime.now(UTC).isoformat(timespec="seconds"),
+                commit=os.environ["ASV_COMMIT"],
+                environment=os.environ["ASV_ENV_NAME"],
+                host=platform.node(),
+                versions=json.loads(os.environ[VERSIONS_VARIABLE]),
+            )
+        )

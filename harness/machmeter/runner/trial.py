@@ -1,0 +1,132 @@
+"""A trial prepares one implementation on one case, validates it, times it and validates again."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+
+import torch
+
+from machmeter.core import Cache, Call, Case, Implementation, Iterations, Measurement, Stage
+from machmeter.core.errors import Unavailable
+from machmeter.gpu.device import choose_device, synchronise, timing_stream
+from machmeter.gpu.peaks import physical_peaks
+from machmeter.implementations.adapters import ADAPTERS, one_thread
+from machmeter.implementations.libraries import require
+from machmeter.operations import OPERATIONS
+from machmeter.runner import limits
+from machmeter.timing import cold
+from machmeter.timing.device import MOST_QUEUED_CALLS, time_enqueue, time_on_device, time_until_done
+from machmeter.timing.host import time_each_call, time_on_host
+from machmeter.timing.measure import check_cache
+from machmeter.timing.workload import Workload, run_all
+from machmeter.validation.validator import Validator
+
+
+class Trial:
+    """Holds memory and global settings until `close`. It exists only if validation passed.
+
+    With `overhead`, the figure is the host's time in the call, not the device's.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        implementation: Implementation,
+        *,
+        device: str | None = None,
+        cache: Cache = "hot",
+        overhead: bool = False,
+    ) -> None:
+        if implementation.operation != case.operation:
+            raise ValueError(f"{implementation.name} does not implement {case.operation}")
+        self._device = choose_device(device)
+        check_cache(cache, self._device)
+        self._case, self._implementation = case, implementation
+        self._cache, self._overhead = cache, overhead
+        self._operation = OPERATIONS[case.operation]
+        self._bytes = self._operation.bytes_moved(case)
+        with ExitStack() as undo:
+            self._prepare(undo)
+            self._validator.check_exact(self._run_once, with_nans=implementation.keeps_nans)
+            self._error = self._validator.check_random(self._run_once, "before timing")
+            self._undo = undo.pop_all()
+
+    def measure(
+        self, *, allow_graph: bool = True, iterations: Iterations | None = None
+    ) -> Measurement:
+        """Forbid the graph to compare like with like, where the other side cannot be captured.
+
+        With `iterations`, an overhead is timed call by call.
+        """
+        if iterations and not (self._overhead and self._cache == "hot"):
+            raise ValueError("iterations can be set for hot overheads only")
+        measurement = self._time(allow_graph, iterations)
+        flags = measurement.flags
+        if self._device == "cuda" and not self._overhead:
+            peaks = physical_peaks(self._case.precision)
+            limits.check_rate(self._operation, self._case, self._cache, measurement, peaks)
+            if self._cache == "hot" and self._bytes <= peaks.l2_bytes:
+                flags += ("fits in L2",)
+        details = self._calls[0].details if isinstance(self._calls[0], Stage) else {}
+        return dataclasses.replace(measurement, error=self._error, flags=flags, details=details)
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _prepare(self, undo: ExitStack) -> None:
+        case, device, arrays = self._case, self._device, self._implementation.arrays
+        adapter = ADAPTERS[arrays]
+        if device not in adapter.devices:
+            raise Unavailable(f"{arrays} does not run on {device}")
+        require(arrays)
+        limits.check_memory(self._operation, case, device, self._cache)
+        if device == "cuda":
+            undo.callback(torch.cuda.empty_cache)
+        undo.enter_context(timing_stream() if device == "cuda" else one_thread())
+        undo.enter_context(adapter.settings(case))
+
+        copies = cold.copies_needed(self._bytes) if self._cache == "cold" else 1
+        self._validator = Validator(self._operation, case, device, copies)
+        self._calls: list[Call] = []
+        undo.callback(self._release)
+        for copy in range(copies):
+            arguments = map(adapter.view, self._validator.tensors(copy))
+            prepared = self._implementation.prepare(case, *arguments)
+            if isinstance(prepared, AbstractContextManager):
+                prepared = undo.enter_context(prepared)
+            if not callable(prepared):
+                name, got = self._implementation.name, type(prepared).__name__
+                raise TypeError(f"{name} must return the call to time, but returned {got}")
+            self._calls.append(prepared)
+
+    def _release(self) -> None:
+        del self._validator, self._calls
+
+    def _time(self, allow_graph: bool, iterations: Iterations | None) -> Measurement:
+        calls: Sequence[Call] = [c.call if isinstance(c, Stage) else c for c in self._calls]
+        workload = (
+            cold.cold_workload(calls, self._bytes) if self._cache == "cold" else Workload(calls)
+        )
+        workload = dataclasses.replace(workload, after_timing=self._check_replay)
+        if iterations:
+            drain = functools.partial(synchronise, self._device)
+            return time_each_call(workload, iterations, drain=drain, most_calls=MOST_QUEUED_CALLS)
+        if self._device == "cpu":
+            return time_on_host(workload)
+        if self._overhead:
+            return time_enqueue(workload)
+        if self._implementation.synchronises:
+            return time_until_done(workload)
+        return time_on_device(workload, allow_graph=allow_graph)
+
+    def _check_replay(self, replay: Call) -> None:
+        error = self._validator.check_random(lambda: self._complete(replay), "after timing")
+        self._error = max(self._error, error)
+
+    def _run_once(self) -> None:
+        self._complete(lambda: run_all(self._calls))
+
+    def _complete(self, run: Call) -> None:
+        run()
+        run_all([call.finish for call in self._calls if isinstance(call, Stage)])

@@ -1,0 +1,144 @@
+"""Cases as they are typed, and as people and spreadsheets save them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from machmeter.cli.bench.case_input import make_case, parse_extent, parse_words
+from machmeter.cli.bench.case_table import read_cases
+from machmeter.core.errors import BadInput
+
+DEFAULTS = {"dtype": "float32", "layout": ""}
+
+
+def typed(operation, *words, **options):
+    return make_case(operation, parse_words(operation, words) | DEFAULTS | options).label
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, operation="matmul", **given):
+        path = tmp_path / "cases.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [case.label for case in read_cases(path, operation, DEFAULTS | given)]
+
+    return read
+
+
+def test_words():
+    assert typed("matmul", "N=3", "m=1", "k=2", dtype="BF16", layout="nt") == "1x2x3-bfloat16-NT"
+    assert (
+        typed("copy2d", "m=1", "n=2", dtype="torch.half", layout="Column") == "1x2-float16-column"
+    )
+    assert typed("contraction", "a=1", "aA,A -> a", "A=2") == "aA-A-a-A2a1-float32"
+    assert typed("transpose", "ab->ba", "a=1", "b=2") == "ab-ba-a1b2-float32"
+    assert typed("addmm", "m=1", "k=2", "n=3", layout="Column") == "1x2x3-float32-column"
+    assert (
+        typed("matmul", "Batch=4", "m=1", "k=2", "n=3", dtype="FP8")
+        == "batch4-1x2x3-float8_e4m3-NN"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["gemm"], "unknown operation 'gemm'"),
+        (["matmul", "m=1"], "needs an extent for k and n"),
+        (["matmul", "1024"], "'1024' is not an extent such as"),
+        (["matmul", "m=1", "M=2"], "m is given twice"),
+        (["copy2d", "k=1"], "unknown copy2d extent 'k'"),
+        (["contraction", "a=1"], "needs an equation"),
+        (["contraction", "ab,b-", "a=1"], "not of the form"),  # the shell took ">a"
+    ],
+)
+def test_bad_words(words, cause):
+    with pytest.raises(BadInput, match=cause):
+        typed(*words)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["4096", " 4096 ", "4,096", "4.096", "4 096", "4\u00a0096", "4'096", "4096.0", "4,096.00",
+     "4.096E+03", "4,09600e3"],
+)  # fmt: skip
+def test_spellings_of_a_number(text):
+    assert parse_extent("m", text) == 4096
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0", "-1", "1.5", "", "abc", "nan", "1e99", "9" * 5000, "1.000", "1.28E+05", "3.25E+01",
+     "4,096,5"],
+)  # fmt: skip
+def test_what_is_no_extent_or_is_ambiguous(text):
+    with pytest.raises(BadInput, match="extent m="):
+        parse_extent("m", text)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "m,n,k,dtype\n1,2,3,\n4096,5,6,float16\n",
+        "\ufeffM;N;K;DType\r\n1;2;3;\r\n4.096;5;6;FP16\r\n;;;\r\n",
+        "sep=;\nk;m;n;data type\n3;1;2\n6;4096;5;half",
+        "Shapes, by layer\n\n,,,\nlayer\tk\tm\tn\tdtype\nq\t3\t1\t2\t\n\nv\t6\t4096\t5\tfloat16\n",
+        ',m, n ,k,dtype,\r,1,2,3,,\r,"4,096",5.0,6, float16,\r',
+        "# a comment\nm  n  k  dtype\n1  2  3\nm  n  k  dtype\n4096  5  6  float16\n",
+        "| m | n | k | dtype |\n|---|--:|---|---|\n| 1 | 2 | 3 | |\n| 4096 | 5 | 6 | fp16 |\n",
+        "layer,m,n,k,dtype\nq,1,2,3,\nv,4096,5,6,float16\nTotal,4097,7,9,\n",
+        "```csv\nm,n,k,dtype\n1,2,3,\n4096,5,6,float16\n```\n",
+        "größe,m,n,k,dtype\né,1,2,3,\nü,4096,5,6,float16\n".encode("cp1252"),
+    ],
+)
+def test_every_way_to_save_a_table_gives_the_same_cases(read, content):
+    assert read(content) == ["1x3x2-float32-NN", "4096x6x5-float16-NN"]
+
+
+def test_the_command_line_stands_in_for_absent_columns(read):
+    assert read("m\n1\n2", k="3", n="4", dtype="tf32") == ["1x3x4-tf32-NN", "2x3x4-tf32-NN"]
+
+
+def test_a_batch_column_is_optional(read):
+    expected = ["batch4-1x3x2-float32-NN", "1x3x2-float32-NN", "1x3x2-float32-NN"]
+    assert read("Batch count,m,n,k\n4,1,2,3\n1,1,2,3\n,1,2,3") == expected
+
+
+def test_transposes(read):
+    assert read("equation,a,b\nab->ba,2,3", "transpose") == ["ab-ba-a2b3-float32"]
+
+
+def test_contractions(read):
+    expected = ["ik-k-i-i2k3-float32", "j-j--j4-float32"]
+    assert read('Equation,I,J,K\n"ik,k->i",2,,3\n"j,j->",9,4,', "contraction") == expected
+    assert read("equation;extents\nik,k->i;i=2, k=3\nj,j->;j=4", "contraction") == expected
+    assert read("i,k\n2,3", "contraction", equation="ik,k->i") == expected[:1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no header row has the columns m, k, n"),
+        ("1,2,3\n", "no header row"),
+        ("m,n,k\n1,2,3".encode("utf-16"), "must be CSV in UTF-8"),
+        ("m,n,k\n", "it has 0 cases"),
+        ("m,n,k\n" + "1,2,3\n" * 1001, "1001 cases, and must have 1 to 1000"),
+        ("m,n,k,M\n1,2,3,4", "two columns named 'm'"),
+        ("m,n,k\n1,2,3\n\n1,x,3", "line 4: extent n='x'"),
+        ("m,n,k\n1,,3", "line 2: matmul needs an extent for n"),
+        ("m,n,k\n4,096,2,3", "line 2: more cells than the header"),
+        ("m,n,k,dtype\n1,2,3,int8", "line 2: unknown dtype 'int8'"),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+def test_a_bad_table_names_the_cause(read, content, cause):
+    with pytest.raises(BadInput, match=cause):
+        read(content)
+
+
+@given(st.text("mnk,;\t\"'\n\r 01.-\0", max_size=40))
+def test_any_text_gives_cases_or_a_message(read, text):
+    try:
+        outcome = read("m,n,k\n1,1,1\n" + text)[0]
+    except BadInput as error:
+        outcome = str(error)
+    assert outcome == "1x1x1-float32-NN" or "cases.csv: " in outcome

@@ -1,0 +1,142 @@
+"""`machmeter gate`, through the real asv."""
+
+import json
+import re
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from asv_project import MACHMETER, SCRIPTED, Project, scripted_kernel
+from support import survivors, wait_for
+
+EXPECTED = {
+    "steady": "same",
+    "slightly": "same",
+    "unlucky": "same",
+    "slows": "slower",
+    "speeds": "faster",
+    "breaks": "wrong",
+    "crashes": "wrong",
+    "leaves": "gone",
+    "arrives": "new",
+    "mended": "new",
+}
+COUNTING = """
+    import os, pathlib, time
+    def runs():
+        path = pathlib.Path(os.environ["HOME"], "runs")
+        with path.open("a") as file:
+            file.write("x")
+        return path.stat().st_size
+    def hang():
+        pathlib.Path(os.environ["HOME"], "hanging").write_text(str(os.getpid()))
+        time.sleep(600)
+"""
+SUBJECT = "Use <b>[a](http://b)</b> | *c* @all"
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    benchmarks = SCRIPTED.format(names=(*EXPECTED, "never"))
+    project = Project(tmp_path_factory.mktemp("gate"), benchmarks)
+    before = dict.fromkeys(EXPECTED.keys() - {"arrives"}, 1e-3) | {"mended": 0}
+    after = dict(
+        steady=1e-3, slightly=1.007e-3, unlucky="2e-3 if runs() <= 2 else 1e-3", slows=1.015e-3,
+        speeds=0.9e-3, breaks=0, crashes="os._exit(9)", arrives=1e-3, mended=1e-3,
+    )  # fmt: skip
+    commits = SimpleNamespace(base=project.commit("Start", scripted_kernel(**before)))
+    commits.head = project.commit(SUBJECT, scripted_kernel(COUNTING, **after))
+    commits.unbuildable = project.commit("Break the build", "not Python (")
+    commits.hangs = project.commit("Hang", scripted_kernel(COUNTING, steady="hang()"))
+    return project, commits
+
+
+@pytest.mark.slow
+def test_each_row_gets_its_verdict(history, tmp_path):
+    project, commits = history
+    (summary := tmp_path / "summary.md").write_text("An earlier step\n")
+    output, log = project.machmeter(
+        "gate", commits.base, commits.head, "--host-threshold=1%", "--rounds=2", "--format=json",
+        "--summary", summary, status=1,
+    )  # fmt: skip
+    found = {row["implementation"]: row for row in json.loads(output)}
+    assert {name: row["verdict"] for name, row in found.items()} == EXPECTED
+    assert found["slows"]["change"] == pytest.approx(0.015)
+    assert "worst element" in found["breaks"]["note"]
+    assert "the process died" in found["crashes"]["note"]
+    assert found["mended"]["note"].startswith("at the base, ")
+    assert found["unlucky"]["change"] == pytest.approx(0, abs=1e-9)  # the first look is left out
+
+    rounds = re.findall(r"commit (\w+) .*\(round ", log)
+    base, head = commits.base[:8], commits.head[:8]
+    assert rounds[:4] == [head, base, base, head]
+    assert not project.results_dir.exists()
+
+    page = summary.read_text()
+    assert page.startswith("An earlier step\n### machmeter gate. Failed: 2 wrong, 1 gone, 1 slower")
+    assert r"Use \<b\>\[a\](http\://b)\</b\> \| \*c\* \@all" in page
+
+
+@pytest.mark.slow
+def test_a_commit_passes_against_itself(history):
+    project, commits = history
+    output, log = project.machmeter(
+        "gate", commits.head, commits.base, "--merge-base", "-b", "steady"
+    )
+    assert output.splitlines()[-3:] == [
+        f"Base: {commits.base[:8]} Start",
+        f"Head: {commits.base[:8]} Start",
+        "Passed: 1 same",
+    ]
+    assert "measuring again" not in log
+
+
+@pytest.mark.parametrize(
+    ("order", "status", "verdict"),
+    [(("unbuildable", "base"), 0, "new"), (("base", "unbuildable"), 1, "wrong")],
+)
+@pytest.mark.slow
+def test_a_commit_that_does_not_build_still_gives_the_table(history, order, status, verdict):
+    project, commits = history
+    hashes = [getattr(commits, name) for name in order]
+    output, _ = project.machmeter("gate", *hashes, "-b", "steady|never", status=status)
+    (row,) = (line for line in output.splitlines() if "toy.Scripted" in line)
+    assert row.startswith(verdict)
+    assert "the build failed" in row
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nope", "main"], "'nope' is not a commit"),
+        (["main~2..main", "main"], "is a range"),
+        (["main", "main", "--threshold", "1.01"], "must be a percentage"),
+        (["main", "main", "-b", "("], "not a regular expression"),
+        (["main", "main", "--summary", "absent/summary.md"], "cannot write absent/summary.md"),
+        (["main", "main", "--format", "html"], "unknown format 'html'"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(history, arguments, cause):
+    (line,) = history[0].machmeter("gate", *arguments, status=2)[1].splitlines()
+    assert cause in line
+
+
+@pytest.mark.slow
+def test_with_nothing_to_judge_it_does_not_pass(history):
+    _, log = history[0].machmeter("gate", "main", "main", "-b", "no such row", status=2)
+    assert "No benchmarks selected" in log
+
+
+@pytest.mark.slow
+def test_an_interrupt_leaves_no_process(history):
+    project, commits = history
+    command = [*MACHMETER, "gate", commits.base, commits.hangs, "-b", "steady"]
+    with subprocess.Popen(command, cwd=project.root, env=project.env) as gate:
+        wait_for(lambda: (project.root.parent / "hanging").exists(), gate)
+        started = psutil.Process(gate.pid).children(recursive=True)
+        gate.send_signal(signal.SIGTERM)
+    assert len(started) >= 3
+    assert survivors(started) == []

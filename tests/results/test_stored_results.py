@@ -1,0 +1,58 @@
+"""Results as releases stored them. Add a folder for a new format; never edit an old one."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from asv.results import iter_results
+
+from machmeter.core import Job
+from machmeter.implementations import find
+from machmeter.results import store
+from machmeter.results.compare import process_medians
+from machmeter.results.record import Record
+from machmeter.runner.jobs import run_job
+from suites import SUITES, name_of, track
+from support import ROOT
+
+STORED = ROOT / "tests" / "stored" / "format1"  # the core set on an H200
+TODAY = {f"{name_of(suite)}.track_seconds": suite() for suite in SUITES}
+
+
+def test_every_stored_series_continues_with_all_its_samples():
+    (result,) = iter_results(str(STORED))
+    read = 0
+    for name in result.get_all_result_keys():
+        assert result.benchmark_version[name] == TODAY[name].version
+        params = [list(map(repr, labels)) for labels in TODAY[name].params]
+        values = result.get_result_value(name, params)
+        stored = result.get_result_samples(name, params)
+        for value, samples in zip(values, stored, strict=True):
+            if samples:
+                assert process_medians(samples) == pytest.approx([value], rel=1e-4)
+                read += 1
+    assert read == 210
+
+
+def test_a_record_still_has_every_stored_field(tmp_path, monkeypatch):
+    monkeypatch.setenv(store.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setenv(store.VERSIONS_VARIABLE, "{}")
+    monkeypatch.setenv("ASV_COMMIT", "0123456789")
+    monkeypatch.setenv("ASV_ENV_NAME", "any")
+    track(type(TODAY["matmul.Cpu.track_seconds"]), "256x256x256-float32-NN", "numpy")
+
+    new = json.loads(next(tmp_path.glob("records/*/01234567.jsonl")).read_text())
+    (path,) = STORED.glob("records/*/*.jsonl")
+    old = json.loads(path.read_text())
+    assert new["format"] == old["format"]
+    assert new.keys() >= old.keys()
+
+
+def test_a_record_comes_back_with_its_whole_case():
+    case = TODAY["cliffs.UnitAxis.track_seconds"].cases[0]
+    case = replace(case, extents=dict(b=2, m=1, k=4, n=3), strides={"a": (4, 8, 1)})
+    job = Job(case=case, implementation="torch", device="cpu")
+    record = run_job(job, lambda: find("matmul", "torch"))
+    stored = Record.from_json(json.loads(json.dumps(record.to_json())))
+    assert (stored.status, stored.job.case.equation) == ("ok", "bmk,kn->bmn")
+    assert stored == replace(record, quartiles=None)

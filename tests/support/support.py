@@ -1,0 +1,79 @@
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from machmeter.core import Implementation
+from machmeter.core.errors import Unavailable
+from machmeter.implementations import find
+from machmeter.runner.trial import Trial
+
+ROOT = Path(__file__).resolve().parents[2]
+FAULTY = Path(__file__).with_name("faulty_kernels.py")
+# What the messages say about faulty_kernels.py's "greedy" and "bad-address".
+FAULT_CAUSES = {
+    "cpu": ("allocate memory", "SIGSEGV"),
+    "cuda": ("out of memory", "illegal memory access"),
+}
+
+
+def trial_of(case, subject, device, **options):
+    """`subject` is an implementation, its name, or a function that prepares torch tensors."""
+    if isinstance(subject, str):
+        subject = find(case.operation, subject)
+    elif callable(subject):
+        subject = Implementation(
+            name="test", operation=case.operation, arrays="torch", prepare=subject
+        )
+    return closing(Trial(case, subject, device=device, **options))
+
+
+def validate(case, subject, device):
+    """Raises unless both checks before timing pass."""
+    with trial_of(case, subject, device):
+        pass
+
+
+def measured(case, subject, device, **options):
+    with trial_of(case, subject, device, **options) as trial:
+        return trial.measure()
+
+
+def integers(*shape, device):
+    """Small enough that sums of their products are exact."""
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randint(-3, 4, shape, generator=generator).float().to(device)
+
+
+def survivors(processes):
+    """Those that outlive a grace period. A dead one may stay listed until something reaps it."""
+    _, listed = psutil.wait_procs(processes, timeout=3)
+    return [process for process in listed if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def needs(find):
+    """What `find` returns, or a skip with the reason that it is absent."""
+    try:
+        return find()
+    except Unavailable as absent:
+        pytest.skip(str(absent))
+
+
+def wait_for(condition, process):
+    """Until it holds. `process` is what should bring that about."""
+    while not condition():
+        assert process.poll() is None, "it ended first"
+        time.sleep(0.1)
+
+
+def copy_of_the_package(folder):
+    """What a wheel is built from, so that building leaves nothing in the checkout."""
+    for name in ("harness", "benchmarks"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    return folder
