@@ -1,0 +1,78 @@
+"""The manual's examples run, its links lead somewhere, and it imports only the public API."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import machmeter
+from asv_project import offline_env
+from commands import machmeter as command
+from suites import track
+from support import ROOT
+
+EXAMPLES = ROOT / "docs" / "examples"
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*/*.md")]
+
+
+def run_script(name, folder, home):
+    env = offline_env(home) | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    return subprocess.check_output(["sh", "-e", EXAMPLES / name], cwd=folder, env=env, text=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"), [("measure.py", r"[\d.]+ µs ±"), ("judge.py", r"slower: \+1\.3%")]
+)
+def test_a_program(name, printed, capsys):
+    runpy.run_path(str(EXAMPLES / name))
+    assert re.match(printed, capsys.readouterr().out)
+
+
+def test_the_suite():
+    suite = runpy.run_path(str(EXAMPLES / "suite.py"))["Decode"]
+    assert len(track(suite, "16x256x256-float32-NT", "numpy")["samples"]) == 12
+
+
+@pytest.mark.slow
+def test_bench(tmp_path):
+    output = run_script("bench.sh", EXAMPLES, tmp_path)
+    assert output.count("tile=128") == 2
+    assert '"status": "ok"' in output
+
+
+@pytest.mark.slow
+def test_history(tmp_path):
+    (folder := tmp_path / "checkout").mkdir()
+    output = run_script("history.sh", folder, tmp_path)
+    for expected in ("FLOP/s", "Failed: 1 wrong", "The gate exited with 1.", "Pushed "):
+        assert expected in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / path if path else page).exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+            assert anchor in slugs
+
+
+def test_the_manual_and_the_templates_import_from_machmeter_alone():
+    for path in (*PAGES, *EXAMPLES.glob("*.py"), *ROOT.glob("harness/machmeter/templates/b*/*")):
+        assert not re.search(r"(from|import) machmeter\.", path.read_text()), path
+
+
+def test_the_reference_lists_the_whole_public_api():
+    page = (ROOT / "docs" / "reference" / "api.md").read_text()
+    for name in machmeter.__all__:
+        assert getattr(machmeter, name)
+        assert f"`{name}" in page
+
+
+def test_the_command_gives_the_packages_version():
+    assert command("--version").stdout == f"machmeter {machmeter.__version__}\n"
