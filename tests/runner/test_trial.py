@@ -13,6 +13,8 @@ from machmeter.core.errors import GpuUnusable, Unavailable, WrongResult
 from machmeter.gpu import nvml
 from machmeter.implementations import find
 from machmeter.operations import contraction_case, copy2d_case, matmul_case
+from machmeter.runner.worker import isolated
+from machmeter_kernels._through_cublas import _full_precision_sums
 from support import measured, trial_of, validate
 
 SMALL = matmul_case(16, 16, 16, "float32")
@@ -78,7 +80,7 @@ def test_only_the_first_part_of_a_stage_is_timed():
     def prepare(case, a, b, out):
         return Stage(lambda: None, lambda: finished.append(torch.matmul(a, b, out=out)))
 
-    assert measured(SMALL, prepare, "cpu").number > 1
+    assert measured(SMALL, prepare, "cpu", overhead=True).number > 1
     assert len(finished) == 3  # one for each check
 
 
@@ -173,3 +175,32 @@ def test_an_overhead_makes_the_calls_that_were_asked_for(warm_up, timed, device)
     assert (len(measurement.samples), measurement.number) == (timed, 1)
     assert len(calls) == warm_up + timed + 3  # and one for each check
     assert measurement.spread >= 0
+
+
+@pytest.mark.parametrize("precision", ["tf32", "float32"])
+@pytest.mark.parametrize("callers", [None, "old", "medium", "new"])
+def test_a_row_may_read_either_of_torchs_tf32_settings(precision, callers):
+    flags = torch.backends.cuda.matmul
+
+    def state():
+        try:
+            old = flags.allow_tf32, torch.get_float32_matmul_precision()
+        except RuntimeError:
+            old = None
+        return old, flags.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+
+    def in_a_worker():
+        if callers == "new":
+            flags.fp32_precision = "tf32"
+        elif callers:
+            torch.set_float32_matmul_precision("high" if callers == "old" else callers)
+        before, wanted = state(), precision == "tf32"
+        with trial_of(matmul_case(8, 8, 8, precision), "torch", "cpu"):
+            assert flags.allow_tf32 == wanted
+            with _full_precision_sums(not wanted):
+                assert flags.allow_tf32 != wanted
+            assert flags.allow_tf32 == wanted
+        return before, state()
+
+    before, after = isolated(in_a_worker, 60)
+    assert after == before

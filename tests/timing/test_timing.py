@@ -98,7 +98,7 @@ def test_the_worst_gpu_state_is_kept():
 )
 def test_each_kind_of_call_reports_its_method(extra, method, cache):
     x = torch.zeros(1, device="cuda")
-    measurement = machmeter.measure(lambda: (x.add_(1), extra(x)), cache=cache)
+    measurement = machmeter.measure(lambda: (x.abs_(), extra(x)), cache=cache)
     assert measurement.method == method
     assert len(measurement.samples) == 12
     assert min(measurement.samples) > 0

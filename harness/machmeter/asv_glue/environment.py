@@ -11,9 +11,10 @@ from asv import environment, util
 from asv.plugins.virtualenv import Virtualenv
 
 from machmeter.asv_glue import publisher  # noqa: F401 (asv finds the publisher as a subclass)
+from machmeter.core import METHOD_VERSION
 from machmeter.core.errors import BadInput
 from machmeter.results.files import replacing
-from machmeter.results.store import FOLDER_VARIABLE, VERSIONS_VARIABLE, Store
+from machmeter.results.store import FOLDER_VARIABLE, METHOD_AXIS, VERSIONS_VARIABLE, Store
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -58,7 +59,7 @@ class SharedVirtualenv(Virtualenv):
     @property
     def requirements(self) -> dict[str, str]:
         """asv stores these with each result, and draws a line of its own for each set of them."""
-        return {**self._requirements, **self._versions}
+        return {**self._requirements, **self._versions, METHOD_AXIS: str(METHOD_VERSION)}
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         self._refuse_damaged_results(commit_hash)
@@ -69,7 +70,7 @@ class SharedVirtualenv(Virtualenv):
             options["env"] = {
                 **options["env"],
                 FOLDER_VARIABLE: str(self._results_dir),
-                VERSIONS_VARIABLE: json.dumps(self.requirements),
+                VERSIONS_VARIABLE: json.dumps({**self._requirements, **self._versions}),
             }
         return super().run(args, **options)
 

@@ -1,10 +1,15 @@
 """Finds out whether this machine can be trusted to measure, and with which libraries."""
 
+import math
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
-from machmeter.core.errors import Failed, Unavailable
+from machmeter.core.errors import Failed, Unavailable, one_line
+from machmeter.core.flags import THROTTLING_UNKNOWN
 from machmeter.core.text import format_seconds
 from machmeter.gpu import nvml
 from machmeter.gpu.device import choose_device, gpu_uuid
@@ -27,6 +32,25 @@ def _version_of(module: str) -> Callable[[], str]:
     return version
 
 
+def _triton_version() -> str:
+    """Triton imports well without a C compiler or Python.h, and then fails at its first launch."""
+    version = require("triton").__version__
+    if not (nvml.gpu_is_present() and torch.cuda.is_available()):
+        return f"{version}, not tried without a GPU"
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRITON_CACHE_DIR"] = cache  # an earlier build would hide a missing compiler
+        from machmeter.implementations.triton_baseline import copy_in_tiles
+
+        src, out = torch.rand(2, 8, 8, device="cuda")
+        try:
+            copy_in_tiles(src, out)
+        except Exception as error:
+            raise Failed(f"{one_line(error)}. Triton needs a C compiler and Python.h") from None
+        if not torch.equal(src, out):
+            raise Failed("a Triton kernel compiled, but gave a wrong answer")
+    return f"{version}, which compiled and ran a kernel"
+
+
 def _cutensor_version() -> str:
     version = require_cutensor().get_version()
     return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
@@ -36,7 +60,7 @@ def _cutensor_version() -> str:
 LIBRARIES: dict[str, tuple[Callable[[], object], str, str]] = {
     "torch": (_version_of("torch"), "everything", "pip install torch"),
     "numpy": (_version_of("numpy"), "CPU rows", "pip install numpy"),
-    "triton": (_version_of("triton"), "our kernels and triton32", "pip install triton"),
+    "triton": (_triton_version, "our kernels and triton32", "pip install triton"),
     "cupy": (_version_of("cupy"), "CuPy rows and memcpy2d", "pip install cupy-cuda{cuda}x"),
     "ml_dtypes": (_version_of("ml_dtypes"), "CuPy in bfloat16", "pip install ml_dtypes"),
     "nvmath": (
@@ -54,6 +78,7 @@ LIBRARIES: dict[str, tuple[Callable[[], object], str, str]] = {
         "pip install ./kernels, in machmeter's clone",
     ),
 }
+HOST_PID_NAMESPACE = 0xEFFFFFFC  # Linux gives the first namespace this inode
 PROCESSES = 5
 TIMEOUT_SECONDS = 60
 
@@ -102,12 +127,16 @@ def _library(name: str) -> list[str]:
 def _gpu() -> list[str]:
     properties, peaks = torch.cuda.get_device_properties(), physical_peaks("float16")
     free, total = torch.cuda.mem_get_info()
-    throttle = ", ".join(nvml.read_state(gpu_uuid()).throttle) or "no"
+    state, bandwidth = nvml.read_state(gpu_uuid()), peaks.bytes_per_second
+    throttle = ", ".join(state.throttle) or (
+        "unknown" if THROTTLING_UNKNOWN in state.unknown else "no"
+    )
+    speed = f"at up to {bandwidth / 1e9:.0f} GB/s" if bandwidth < math.inf else "of unknown speed"
     return [
         f"{properties.name}, compute capability {properties.major}.{properties.minor}",
         f"driver {nvml.driver_version()}; torch is built for CUDA {torch.version.cuda}",
         f"{properties.multi_processor_count} SMs, {peaks.l2_bytes >> 20} MiB of L2",
-        f"{free >> 30} of {total >> 30} GiB free, at up to {peaks.bytes_per_second / 1e9:.0f} GB/s",
+        f"{free >> 30} of {total >> 30} GiB free, {speed}",
         f"throttled: {throttle}",
         "work on other streams: "
         + ("timed" if sees_all_streams() else "NOT SEEN before driver 555"),
@@ -116,10 +145,15 @@ def _gpu() -> list[str]:
 
 def _other_processes(uuid: str) -> list[str]:
     # This process has no CUDA context, so all that are listed are others.
+    if (listed := nvml.processes(uuid)) is None:
+        return ["unknown: NVML will not list them"]
     lines = []
-    for process in nvml.processes(uuid):
+    for process in listed:
         memory = f", {process.usedGpuMemory >> 20} MiB" if process.usedGpuMemory else ""
         lines.append(f"process {process.pid}{memory}: results will be flagged as shared")
+    if Path("/proc/self/ns/pid").stat().st_ino != HOST_PID_NAMESPACE:
+        hidden = "this is a container, and NVML may leave out the processes outside it"
+        return [*lines, f"{'there may be more' if lines else 'none seen'}: {hidden}"]
     return lines or ["none"]
 
 

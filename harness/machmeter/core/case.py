@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 from machmeter.core.errors import BadInput, check_choice
+from machmeter.core.implementation import Accuracy
 
 if TYPE_CHECKING:
     import torch
@@ -83,6 +84,17 @@ class Layout:
         return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
 
 
+@dataclass(frozen=True)
+class Probe:
+    """The inputs of one check."""
+
+    name: str
+    fill: Callable[[int, torch.Tensor, torch.Generator], object]
+    """This fills the input at a given place among the arguments."""
+    accumulator: str = ""
+    """For these inputs, the bound assumes this in place of the implementation's."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Operation:
     """What a family of cases means, and what counts as a right answer."""
@@ -90,16 +102,31 @@ class Operation:
     name: str
     revision: int
     """This is part of each series' version, so a change cuts it off from its stored history."""
-    layouts: Callable[[Case], Sequence[Layout]]
+    usual_layouts: Callable[[Case], Sequence[Layout]]
     """This gives the layouts of the inputs, and then that of the output."""
     fill_exact: Callable[[torch.Tensor, torch.Generator], object]
     """This fills an input with values for which only one answer is right."""
     reference: Callable[[Case, Sequence[torch.Tensor]], torch.Tensor]
-    bound: Callable[[Case, Sequence[torch.Tensor], torch.Tensor], torch.Tensor] | None
+    bound: Callable[[Case, Sequence[torch.Tensor], torch.Tensor, str], torch.Tensor] | None
     """This gives each element's allowed error. With None, the output must match bit for bit."""
     flops: Callable[[Case], int]
+    accuracy: Callable[[Case, Accuracy], Accuracy] = lambda case, declared: Accuracy(
+        keeps_nans=declared.keeps_nans
+    )
+    """This gives the part of an implementation's declaration that applies to the case."""
+    probes: Callable[[Case, Accuracy], Iterable[Probe]] = lambda case, accuracy: ()
+    """These are further inputs, beyond the exact and the standard-normal ones."""
+
+    def layouts(self, case: Case) -> list[Layout]:
+        layouts = {layout.name: layout for layout in self.usual_layouts(case)}
+        for name, strides in case.strides.items():
+            check_choice(f"{self.name} operand", name, layouts)
+            if len(strides) != (axes := len(layouts[name].shape)) or min(strides, default=0) < 0:
+                raise BadInput(f"{name} needs {axes} strides, none negative, and not {strides}")
+            layouts[name] = replace(layouts[name], strides=tuple(strides))
+        return list(layouts.values())
 
     def bytes_moved(self, case: Case) -> int:
         """The least traffic is that of reading each input once and writing the output once."""
-        *inputs, out = (math.prod(layout.shape) for layout in self.layouts(case))
+        *inputs, out = (math.prod(layout.shape) for layout in self.usual_layouts(case))
         return sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize

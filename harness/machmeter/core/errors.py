@@ -11,6 +11,10 @@ class Unavailable(Exception):
     """A device, library or kernel is absent. This alone skips a benchmark."""
 
 
+class NotInCommit(Unavailable):
+    """The commit that is being measured lacks the function."""
+
+
 class Failed(RuntimeError):
     """There is no result, for the reason given."""
 

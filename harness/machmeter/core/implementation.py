@@ -4,9 +4,30 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from machmeter.core.errors import check_choice
+from machmeter.core.flags import NO_EXACT_CHECK, NO_NAN_CHECK
+
+ACCUMULATORS = ("float16", "bfloat16", "float32")
 Call = Callable[[], object]
 Prepare = Callable[..., Call | AbstractContextManager[Call]]
 Details = Mapping[str, int | str]  # what a library found or chose, such as its number of solutions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """Where an implementation declares that it falls short. Each shortfall is shown as a flag."""
+
+    accumulates: str = ""
+    exact: bool = True
+    keeps_nans: bool = True
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (
+            (f"accumulates in {self.accumulates}",) * bool(self.accumulates)
+            + (NO_EXACT_CHECK,) * (not self.exact)
+            + (NO_NAN_CHECK,) * (not self.keeps_nans)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +44,18 @@ class Implementation:
     """A first build may take this long beyond the timeout. `bench` then runs it only by name."""
     keeps_nans: bool = True
     """This is false for a copy that multiplies by one, which gives every NaN the same bits."""
+    accumulates: str = ""
+    """The dtype of its sums, if on purpose they are narrower than the case's precision asks."""
+    exact: bool = True
+    """This is false if even small integers may come out rounded, as when rows are rescaled."""
+
+    def __post_init__(self) -> None:
+        if self.accumulates:
+            check_choice("accumulator", self.accumulates, ACCUMULATORS)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return Accuracy(accumulates=self.accumulates, exact=self.exact, keeps_nans=self.keeps_nans)
 
 
 @dataclass(frozen=True)

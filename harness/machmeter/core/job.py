@@ -28,6 +28,8 @@ class Job:
     """The figure is the host's time in the call, not the GPU's."""
     allow_graph: bool = True
     vendor: str = VENDOR
+    own: bool = field(default=False, compare=False)
+    """The implementation is the project's own, and not a library that it is compared with."""
     iterations: Iterations | None = None
     timeout: float = field(default=120, compare=False)
 

@@ -4,23 +4,28 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Literal
 
+from machmeter.core.flags import SHARED, THROTTLED
 from machmeter.core.implementation import Details
 
 Method = Literal["graph", "gated", "host"]
+METHOD_VERSION = 2  # a change of the timer that moves ordinary rows raises this
 SAMPLES = 12  # asv finds no difference significant with 6 samples against 6
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuState:
     uuid: str
-    sm_mhz: int
-    memory_mhz: int
+    sm_mhz: int | None
+    """A clock is None if NVML cannot give it."""
+    memory_mhz: int | None
     throttle: tuple[str, ...]
     other_processes: int = 0
+    unknown: tuple[str, ...] = ()
+    """These are flags for the disturbances that NVML could not rule out."""
 
     @property
     def disturbances(self) -> tuple[str, ...]:
-        return ("throttled",) * bool(self.throttle) + ("shared",) * bool(self.other_processes)
+        return (THROTTLED,) * bool(self.throttle) + (SHARED,) * bool(self.other_processes)
 
 
 @dataclass(frozen=True, kw_only=True)

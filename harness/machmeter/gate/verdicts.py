@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple, Self
 
 from machmeter.core import Method
 from machmeter.core.errors import BadInput
+from machmeter.core.flags import DISTURBANCES
 from machmeter.results.compare import judge
-from machmeter.results.record import DISTURBANCES, NO_CAUSE, Record
+from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import SUFFIX
 
 Outcome = Literal["wrong", "gone", "slower", "unsure", "faster", "new", "same"]

@@ -9,7 +9,7 @@ import torch
 
 from machmeter.core import GpuState
 from machmeter.core.errors import GpuUnusable, Unavailable, check_choice
-from machmeter.gpu import nvml
+from machmeter.gpu import nvml, persisting
 
 DEVICES = ("cuda", "cpu")
 
@@ -58,6 +58,7 @@ def timing_stream() -> Iterator[None]:
             stack.enter_context(cupy.cuda.Stream.from_external(stream))
         yield
         torch.cuda.synchronize()
+        persisting.close_window(stream.cuda_stream)
 
 
 @functools.cache

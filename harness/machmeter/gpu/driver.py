@@ -8,12 +8,19 @@ from typing import Any
 NOT_INITIALISED = 3
 
 
+def bindings() -> Any:
+    return importlib.import_module("cuda.bindings.driver")  # not installed off Linux
+
+
 def call_driver(function: str, *arguments: object) -> tuple[Any, ...]:
-    driver = importlib.import_module("cuda.bindings.driver")  # not installed off Linux
-    status, *results = getattr(driver, function)(*arguments)
+    status, *results = getattr(bindings(), function)(*arguments)
     if status != 0:
         raise RuntimeError(f"CUDA error: {status.name}")
     return tuple(results)
+
+
+def driver_is_at_least(cuda_version: int) -> bool:
+    return bool(call_driver("cuDriverGetVersion")[0] >= cuda_version)
 
 
 def cuda_has_started() -> bool:

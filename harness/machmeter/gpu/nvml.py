@@ -1,6 +1,7 @@
 """Asks NVML about the GPU."""
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import pynvml
 
 from machmeter.core import GpuState
+from machmeter.core.flags import SHARING_UNKNOWN, THROTTLING_UNKNOWN
 
 THROTTLE_REASONS = {
     "power cap": pynvml.nvmlClocksEventReasonSwPowerCap,
@@ -40,50 +42,61 @@ def gpu_is_present() -> bool:
 
 
 def driver_version() -> str:
-    pynvml.nvmlInit()
-    return str(pynvml.nvmlSystemGetDriverVersion())
+    return str(_ask("nvmlSystemGetDriverVersion") or "unknown")
 
 
 def read_state(uuid: str) -> GpuState:
-    handle = _handle(uuid)
-    reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    reasons = _ask("nvmlDeviceGetCurrentClocksEventReasons", uuid)
+    if reasons is None:  # its name before driver 535
+        reasons = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", uuid)
+    listed = processes(uuid)  # the caller has a context, so an empty list is no answer
     return GpuState(
         uuid=uuid,
-        sm_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
-        memory_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM),
-        throttle=tuple(name for name, bits in THROTTLE_REASONS.items() if reasons & bits),
-        # Counted, not matched by id: in a container NVML gives the host's process ids.
-        other_processes=max(len(processes(uuid)) - 1, 0),
+        sm_mhz=_ask("nvmlDeviceGetClockInfo", uuid, pynvml.NVML_CLOCK_SM) or None,
+        memory_mhz=_ask("nvmlDeviceGetClockInfo", uuid, pynvml.NVML_CLOCK_MEM) or None,
+        throttle=tuple(name for name, bits in THROTTLE_REASONS.items() if (reasons or 0) & bits),
+        # Counted, not matched by id: in a container NVML may give the host's process ids.
+        other_processes=len(listed) - 1 if listed else 0,
+        unknown=(THROTTLING_UNKNOWN,) * (reasons is None) + (SHARING_UNKNOWN,) * (not listed),
     )
 
 
-def processes(uuid: str) -> list[Any]:
-    """Lists the processes with a CUDA context on the GPU, as far as the driver will say."""
-    try:
-        return list(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid)))
-    except (pynvml.NVMLError_NoPermission, pynvml.NVMLError_NotSupported):
-        return []
+def processes(uuid: str) -> list[Any] | None:
+    """Lists the processes with a CUDA context on the GPU, or gives None if NVML will not say."""
+    listed: list[Any] | None = _ask("nvmlDeviceGetComputeRunningProcesses", uuid)
+    return listed
 
 
 def top_speeds(uuid: str) -> tuple[float, float]:
-    """The highest SM clock in Hz, and the memory bus's bytes a second."""
-    handle = _handle(uuid)
+    """The highest SM clock in Hz, and the memory bus's bytes a second. Infinite where unknown."""
     sm_hz, memory_hz = (
-        1e6 * pynvml.nvmlDeviceGetMaxClockInfo(handle, clock)
+        1e6 * (_ask("nvmlDeviceGetMaxClockInfo", uuid, clock) or math.inf)
         for clock in (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
     )
-    return sm_hz, 2 * memory_hz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8  # both edges
+    bus_bits = _ask("nvmlDeviceGetMemoryBusWidth", uuid) or math.inf  # a GB10 answers 0
+    return sm_hz, 2 * memory_hz * bus_bits / 8  # data moves on both edges of the clock
 
 
 def worst_state(states: Sequence[GpuState]) -> GpuState:
     """The lowest clocks, and every throttle reason, among readings of one GPU."""
     return GpuState(
         uuid=states[0].uuid,
-        sm_mhz=min(state.sm_mhz for state in states),
-        memory_mhz=min(state.memory_mhz for state in states),
+        sm_mhz=min(filter(None, (state.sm_mhz for state in states)), default=None),
+        memory_mhz=min(filter(None, (state.memory_mhz for state in states)), default=None),
         throttle=tuple(sorted({reason for state in states for reason in state.throttle})),
         other_processes=max(state.other_processes for state in states),
+        unknown=tuple(sorted({flag for state in states for flag in state.unknown})),
     )
+
+
+def _ask(function: str, uuid: str = "", *arguments: object) -> Any:
+    """Gives None for what this GPU or driver cannot tell, which must never fail a row."""
+    try:
+        if not uuid:
+            pynvml.nvmlInit()
+        return getattr(pynvml, function)(*([_handle(uuid)] if uuid else []), *arguments)
+    except pynvml.NVMLError:
+        return None
 
 
 @functools.cache

@@ -9,6 +9,8 @@ spin: Callable[[int], None] = torch.cuda._sleep  # launches a kernel that takes 
 scaled_mm = torch._scaled_mm
 
 
-def end_allocating_to(pool: "torch.cuda._POOL_HANDLE") -> None:
-    with contextlib.suppress(RuntimeError):  # newer releases have ended it themselves
+def abandon_pool(pool: "torch.cuda._POOL_HANDLE") -> None:
+    """After a capture that failed, lets torch's allocator free what the capture had allocated."""
+    with contextlib.suppress(RuntimeError):  # newer releases have done both themselves
         torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        torch._C._cuda_releasePool(torch.cuda.current_device(), pool)

@@ -1,10 +1,11 @@
 """Shows the harness's buffers to each array library, and holds the library to a precision."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import threadpoolctl
 import torch
 
@@ -44,7 +45,13 @@ def _torch_settings(case: Case) -> Iterator[None]:
             undo.callback(setattr, flags, name, getattr(flags, name))
             setattr(flags, name, value)
 
-        override(cuda, "fp32_precision", "tf32" if case.precision == "tf32" else "ieee")
+        # torch has an old and a new setting for TF32, and raises if one is read while they
+        # disagree. The old setters change both, so the new one is restored last.
+        for backend in (cuda, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+            override(backend, "fp32_precision", backend.fp32_precision)
+        undo.callback(torch.set_float32_matmul_precision, _old_tf32_setting())
+        torch.set_float32_matmul_precision("highest")
+        cuda.allow_tf32 = case.precision == "tf32"
         override(cuda, "allow_fp16_accumulation", False)
         for name in (f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")):
             # One assignment sets this flag and its split-K companion.
@@ -52,6 +59,13 @@ def _torch_settings(case: Case) -> Iterator[None]:
             undo.callback(setattr, cuda, name, before)
             setattr(cuda, name, False)
         yield
+
+
+def _old_tf32_setting() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # the caller has used the new one
+        return "highest"
 
 
 @contextmanager
@@ -92,5 +106,6 @@ def _numpy_view(tensor: torch.Tensor) -> Any:
 ADAPTERS = {
     "torch": Adapter(("cuda", "cpu"), lambda tensor: tensor, _torch_settings),
     "cupy": Adapter(("cuda",), _cupy_view, _cupy_settings),
-    "numpy": Adapter(("cpu",), _numpy_view, lambda case: nullcontext()),
+    # NumPy would warn of the NaNs that validation plants.
+    "numpy": Adapter(("cpu",), _numpy_view, lambda case: np.errstate(invalid="ignore")),
 }

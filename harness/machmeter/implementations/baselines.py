@@ -92,6 +92,8 @@ def with_memcpy2d(case: Case, src: torch.Tensor, out: torch.Tensor) -> Call:
     runtime = require("cupy").cuda.runtime
     if case.layout.startswith("column"):
         src, out = src.T, out.T
+    if src.stride(1) != 1 or out.stride(1) != 1:
+        raise Unavailable("cudaMemcpy2DAsync needs contiguous rows")
     (height, width), itemsize = src.shape, src.element_size()
     arguments = (
         out.data_ptr(), out.stride(0) * itemsize,

@@ -17,12 +17,11 @@ from machmeter.implementations.data_types import CUDA_DATA_TYPES, zero_and_one
 from machmeter.implementations.libraries import require_cutensor, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
-from machmeter.operations import products
+from machmeter.operations import product_probes, products
 from machmeter.operations.equations import terms_of
 
 DEFAULT_CACHE_CAPACITY = 64
 WIDEST_ALIGNMENT = 256
-MOST_ERROR_OF_ONE_ROUNDING = 0.6  # of the bound, which allows for two
 
 
 class Tensor(NamedTuple):
@@ -168,19 +167,20 @@ def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
         handle = planned.planner.handle
         if not planned.tried and case.operation == "contraction" and case.torch_dtype.itemsize == 2:
             planned.tried = True
-            launch(handle, planned.plan)
-            if _rounds_its_partial_sums(case, *tensors):
+            if _rounds_its_partial_sums(case, tensors, lambda: launch(handle, planned.plan)):
                 planned.drop_workspace()
         details = {"workspace": planned.planner.workspace_bytes}
         yield Stage(functools.partial(launch, handle, planned.plan), details=details)
 
 
-def _rounds_its_partial_sums(case: Case, *tensors: torch.Tensor) -> bool:
+def _rounds_its_partial_sums(case: Case, tensors: Sequence[torch.Tensor], run: Call) -> bool:
     """Given a workspace, cuTENSOR may use split-K and reduce in half precision.
 
     It has no setting against that and does not report it, so its answer has to show it.
     """
     *inputs, out = tensors
-    reference = products.reference(case, inputs)
-    shares = (out - reference).abs_().div_(products.bound(case, inputs, reference))
-    return bool(shares.max() > MOST_ERROR_OF_ONE_ROUNDING)
+    probe, generator = product_probes.large_integers(case), torch.Generator(out.device)
+    for place, tensor in enumerate(inputs):  # the validator fills them anew for each check
+        probe.fill(place, tensor, generator.manual_seed(place))
+    run()
+    return not torch.equal(out, products.reference(case, inputs).to(out.dtype))

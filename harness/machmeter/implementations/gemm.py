@@ -53,6 +53,8 @@ def describe(case: Case, *tensors: torch.Tensor) -> tuple[Gemm, Addresses]:
     gemm = Gemm(case.precision, out.device, batch, m, n, k, _matrix(a), _matrix(b), _matrix(out))
     if gemm.out.transposed:
         raise Unavailable(f"BLAS cannot write a matrix with strides {out.stride()}")
+    if addend and addend[0].stride() != tensors[-1].stride():
+        raise Unavailable("BLAS needs the addend to be laid out as the output is")
     c = addend[0].data_ptr() if addend else None
     return gemm, Addresses(a.data_ptr(), b.data_ptr(), c, out.data_ptr())
 

@@ -21,6 +21,8 @@ def implementation(
     synchronises: bool = False,
     build_seconds: float = 0,
     keeps_nans: bool = True,
+    accumulates: str = "",
+    exact: bool = True,
 ) -> Callable[[P], P]:
     """Register `prepare(case, *inputs, out)`, which returns the zero-argument call to time."""
     check_choice("operation", operation, OPERATIONS)
@@ -40,6 +42,8 @@ def implementation(
             synchronises=synchronises,
             build_seconds=build_seconds,
             keeps_nans=keeps_nans,
+            accumulates=accumulates,
+            exact=exact,
         )
         return prepare
 

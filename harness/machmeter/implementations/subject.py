@@ -6,14 +6,15 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
-from machmeter.core.errors import Unavailable
+from machmeter.core import Implementation
+from machmeter.core.errors import NotInCommit
 from machmeter.implementations.libraries import require
 
 
 def load(module_name: str, function_name: str) -> Callable[..., object]:
     """Import a function of the project that asv installed; skip where this commit lacks it."""
     environment = os.environ.get("ASV_ENV_DIR")
-    missing = Unavailable(f"this commit has no {module_name}.{function_name}")
+    missing = NotInCommit(f"this commit has no {module_name}.{function_name}")
     # The environment also sees the caller's packages, which may hold the working tree's version.
     if environment and not _is_installed_here(module_name):
         raise missing
@@ -31,6 +32,13 @@ def load(module_name: str, function_name: str) -> Callable[..., object]:
     if function is None:
         raise missing
     return function
+
+
+def is_own(implementation: Implementation) -> bool:
+    """Whether it belongs to the project that is measured. The other built-in ones are libraries."""
+    prepare = getattr(implementation.prepare, "func", implementation.prepare)
+    module = getattr(prepare, "__module__", None) or ""
+    return module.endswith(".our_kernels") or not module.startswith(f"{__package__}.")
 
 
 def _is_installed_here(module_name: str) -> bool:

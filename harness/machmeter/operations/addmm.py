@@ -6,7 +6,7 @@ import torch
 
 from machmeter.core import Case, Layout, Operation
 from machmeter.core.errors import check_choice
-from machmeter.operations import products
+from machmeter.operations import product_probes, products
 
 
 def addmm_case(m: int, k: int, n: int, precision: str, layout: str = "row") -> Case:
@@ -33,20 +33,24 @@ def _reference(case: Case, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     return products.reference(case, factors).add_(c)
 
 
-def _bound(case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor) -> torch.Tensor:
+def _bound(
+    case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor, accumulator: str = ""
+) -> torch.Tensor:
     *factors, c = inputs
     squares = products.squared_terms(case, factors).add_(c.double().square())
     # Some of cuBLAS's kernels round the matmul to the output's type before they add c.
     rounding = torch.finfo(case.output_dtype).eps * (reference - c).abs_()
-    return products.bound_of_sum(case, squares, reference).add_(rounding)
+    return products.bound_of_sum(case, squares, reference, accumulator).add_(rounding)
 
 
 ADDMM = Operation(
     name="addmm",
     revision=1,
-    layouts=_layouts,
+    usual_layouts=_layouts,
     fill_exact=products.fill_small_integers,
     reference=_reference,
     bound=_bound,
     flops=products.flops,
+    accuracy=products.accuracy,
+    probes=product_probes.probes,
 )

@@ -49,7 +49,7 @@ def fill_any_bits(tensor: torch.Tensor, generator: torch.Generator) -> None:
 COPY2D = Operation(
     name="copy2d",
     revision=1,
-    layouts=_layouts,
+    usual_layouts=_layouts,
     fill_exact=fill_any_bits,
     reference=lambda case, inputs: inputs[0],
     bound=None,

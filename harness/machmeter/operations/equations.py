@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from machmeter.core import Case, Layout, Operation
 from machmeter.core.errors import BadInput
-from machmeter.operations import products
+from machmeter.operations import product_probes, products
 from machmeter.operations.copy2d import fill_any_bits
 
 FORMS = {
@@ -63,11 +63,13 @@ def contraction_case(equation: str, precision: str, *, name: str = "", **extents
 CONTRACTION = Operation(
     name="contraction",
     revision=1,
-    layouts=lambda case: row_major_layouts(case, ("a", "b", "out")),
+    usual_layouts=lambda case: row_major_layouts(case, ("a", "b", "out")),
     fill_exact=products.fill_small_integers,
     reference=products.reference,
     bound=products.bound,
     flops=products.flops,
+    accuracy=products.accuracy,
+    probes=product_probes.probes,
 )
 
 
@@ -85,7 +87,7 @@ def axes_of(case: Case) -> tuple[int, ...]:
 TRANSPOSE = Operation(
     name="transpose",
     revision=1,
-    layouts=lambda case: row_major_layouts(case, ("src", "out")),
+    usual_layouts=lambda case: row_major_layouts(case, ("src", "out")),
     fill_exact=fill_any_bits,
     reference=lambda case, inputs: inputs[0].permute(axes_of(case)),
     bound=None,

@@ -2,7 +2,7 @@
 
 from machmeter.core import Case, Layout, Operation
 from machmeter.core.errors import check_choice
-from machmeter.operations import products
+from machmeter.operations import product_probes, products
 from machmeter.operations.equations import terms_of
 
 
@@ -32,16 +32,18 @@ def _layouts(case: Case) -> list[Layout]:
     for name, term, letter in zip(("a", "b", "out"), terms_of(case.equation), letters, strict=True):
         *batch, rows, columns = shape = tuple(case.extents[index] for index in term)
         strides = (rows * columns,) * len(batch) + ((columns, 1) if letter == "N" else (1, rows))
-        layouts.append(Layout(name, shape, case.strides.get(name, strides)))
+        layouts.append(Layout(name, shape, strides))
     return layouts
 
 
 MATMUL = Operation(
     name="matmul",
     revision=1,
-    layouts=_layouts,
+    usual_layouts=_layouts,
     fill_exact=products.fill_small_integers,
     reference=products.reference,
     bound=products.bound,
     flops=products.flops,
+    accuracy=products.accuracy,
+    probes=product_probes.probes,
 )

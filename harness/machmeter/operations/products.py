@@ -2,39 +2,69 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
-from machmeter.core import FLOAT8, Case
+from machmeter.core import FLOAT8, Accuracy, Case
+from machmeter.core.errors import Failed
 
 TF32_STEP = 2.0**-10
 FLOAT8_SUM_STEP = 2.0**-13
+EXACT = "exact"  # an accumulator that does not round, as float32 does not for small integers
+WIDEST_USEFUL_BOUND = 2  # in units of a typical output
 
 
 def fill_small_integers(tensor: torch.Tensor, generator: torch.Generator) -> None:
-    """With ±1 and ±2, sums are exact in any order, and with no zeros every term counts."""
-    tensor.random_(-2, 2, generator=generator)
-    tensor.masked_fill_(tensor == 0, 2)
+    fill_integers(tensor, generator, 2)
+
+
+def fill_integers(tensor: torch.Tensor, generator: torch.Generator, largest: int) -> None:
+    """Their sums are exact in any order, and with no zeros every term counts."""
+    tensor.random_(-largest, largest, generator=generator)
+    tensor.masked_fill_(tensor == 0, largest)
 
 
 def reference(case: Case, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.einsum(case.equation, *(tensor.double() for tensor in inputs))
 
 
-def bound(case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor) -> torch.Tensor:
-    return bound_of_sum(case, squared_terms(case, inputs), reference)
+def depth(case: Case) -> int:
+    """How many terms each sum has."""
+    output_indices = case.equation.partition("->")[2]
+    return math.prod(n for index, n in case.extents.items() if index not in output_indices)
+
+
+def accuracy(case: Case, declared: Accuracy) -> Accuracy:
+    """An accumulator counts only if it is narrower than the usual one."""
+    if _roundoff(declared.accumulates or "float64") <= _roundoff(_usual_accumulator(case)):
+        return replace(declared, accumulates="")
+    if _wander(case, declared.accumulates) > WIDEST_USEFUL_BOUND:
+        raise Failed(
+            f"{case.label} cannot be validated: a sum of {depth(case):,} terms in "
+            f"{declared.accumulates} may be so far off that a wrong answer would pass"
+        )
+    # The exact check's partial sums stay below 16·√k, and the accumulator must hold each of them.
+    holds_the_sums = 16 * math.sqrt(depth(case)) * _roundoff(declared.accumulates) <= 1
+    return replace(declared, exact=declared.exact and holds_the_sums)
+
+
+def bound(
+    case: Case, inputs: Sequence[torch.Tensor], reference: torch.Tensor, accumulator: str = ""
+) -> torch.Tensor:
+    return bound_of_sum(case, squared_terms(case, inputs), reference, accumulator)
 
 
 def squared_terms(case: Case, factors: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.einsum(case.equation, *(tensor.double().square() for tensor in factors))
 
 
-def bound_of_sum(case: Case, squares: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+def bound_of_sum(
+    case: Case, squares: torch.Tensor, reference: torch.Tensor, accumulator: str
+) -> torch.Tensor:
     """`squares` holds the sum of the squares of each element's terms, and is overwritten."""
-    output_indices = case.equation.partition("->")[2]
-    k = math.prod(n for index, n in case.extents.items() if index not in output_indices)
+    k, roundoff = depth(case), _roundoff(_usual_accumulator(case))
     stored = torch.finfo(case.output_dtype)
-    roundoff = torch.finfo(torch.float64 if case.dtype == "float64" else torch.float32).eps / 2
 
     of_result = stored.eps  # the output's own rounding
     of_terms = 16 * math.sqrt(k) * roundoff  # rounded sums wander like a random walk
@@ -45,6 +75,10 @@ def bound_of_sum(case: Case, squares: torch.Tensor, reference: torch.Tensor) -> 
         of_terms += 4 * TF32_STEP
     if case.precision == FLOAT8:  # sums keep 13 bits until they are handed on to float32
         of_terms += 32 * FLOAT8_SUM_STEP
+    if accumulator == EXACT:
+        of_terms = 0
+    elif accumulator:
+        of_terms += _wander(case, accumulator)
 
     allowed = squares.sqrt_().mul_(of_terms)
     return allowed.add_(reference.abs(), alpha=of_result).add_(stored.tiny * stored.eps)
@@ -52,3 +86,15 @@ def bound_of_sum(case: Case, squares: torch.Tensor, reference: torch.Tensor) -> 
 
 def flops(case: Case) -> int:
     return 2 * math.prod(case.extents.values())
+
+
+def _usual_accumulator(case: Case) -> str:
+    return "float64" if case.dtype == "float64" else "float32"
+
+
+def _roundoff(dtype: str) -> float:
+    return float(torch.finfo(getattr(torch, dtype)).eps) / 2
+
+
+def _wander(case: Case, accumulator: str) -> float:
+    return 8 * math.sqrt(depth(case)) * _roundoff(accumulator)

@@ -13,9 +13,10 @@ from urllib.parse import quote, urlencode
 import jinja2
 
 from machmeter.core import text
+from machmeter.core.flags import DISTURBANCES, is_declared
 from machmeter.results.history import Series, Track, was_ever_run, with_changes
 from machmeter.results.metrics import OTHER_TIMER, Rater, model_of
-from machmeter.results.record import DISTURBANCES, Record
+from machmeter.results.record import Record
 from machmeter.results.rows import SUFFIX
 
 PAGE = importlib.resources.files("machmeter.report") / "page"
@@ -56,6 +57,7 @@ def write_overview(
     environment.globals |= {
         "text": text,
         "DISTURBANCES": DISTURBANCES,
+        "is_declared": is_declared,
         "OTHER_TIMER": OTHER_TIMER,
         "SUFFIX": SUFFIX,
     }

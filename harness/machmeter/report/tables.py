@@ -10,6 +10,7 @@ from typing import Any
 from tabulate import tabulate
 
 from machmeter.core import text
+from machmeter.core.flags import ADVICE
 from machmeter.core.text import format_seconds, show
 from machmeter.results.record import Record, job_named
 from machmeter.results.rows import SUFFIX
@@ -85,7 +86,7 @@ def print_csv(header: Sequence[str], lines: Iterable[Iterable[object]], ending: 
         writer.writerow(map(text.not_a_formula, cells))
 
 
-def messages(records: Iterable[Record]) -> list[str]:
+def messages(records: Sequence[Record]) -> list[str]:
     lines = []
     skipped: dict[str, dict[str, None]] = {}  # one reason often holds for many rows
     for record in records:
@@ -96,6 +97,7 @@ def messages(records: Iterable[Record]) -> list[str]:
             where = "" if case in record.message else f"{case}: "
             lines.append(f"{record.status}, {name}: {where}{record.message}")
     lines += [f"skipped, {', '.join(names)}: {why}" for why, names in skipped.items()]
+    lines += [f"{flag}: {ADVICE[flag]}" for r in records for flag in r.flags if flag in ADVICE]
     return list(dict.fromkeys(lines))
 
 

@@ -59,9 +59,9 @@ def standing_records(store: Store, result: ResultFile, subject: str = "") -> Ite
                 subject=subject,
                 machine=result.machine,
                 environment=result.environment,
-                version=result.benchmarks[row.benchmark]["version"],
+                version=record.version or result.benchmarks[row.benchmark]["version"],
                 # A later run of other rows overwrites the versions in asv's file.
-                versions=record.versions or result.header["requirements"],
+                versions=record.versions or result.versions,
             )
 
 

@@ -9,12 +9,11 @@ from machmeter.core import VENDOR, Case, Details, GpuState, Job, Method
 
 FORMAT = 1
 NO_CAUSE = "no result: the build failed, or the process died"
-DISTURBANCES = frozenset({"throttled", "shared"})
 Status = Literal["ok", "wrong", "skipped", "error"]
 
 _OVERHEADS = ("overhead.", "plan_cache.")
 _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
-_ORIGIN = ("time", "commit", "environment", "host", "version", "versions")
+_ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -67,7 +66,7 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         job, case = self.job, vars(self.job.case)
-        asked = ("benchmark", "implementation", "device", "cache", "overhead", "vendor")
+        asked = ("benchmark", "implementation", "device", "cache", "overhead", "vendor", "own")
         outcome = _TIMED if self.status == "ok" else ("message", "flags")
         return {
             "format": FORMAT,
@@ -85,7 +84,8 @@ class Record:
         fields: dict[str, Any] = {name: stored[name] for name in names if name in stored}
         fields["flags"] = tuple(stored.get("flags", ()))
         if card := stored.get("card"):
-            fields["card"] = GpuState(**card | {"throttle": tuple(card["throttle"])})
+            lists = {name: tuple(card.get(name, ())) for name in ("throttle", "unknown")}
+            fields["card"] = GpuState(**card | lists)
         return cls(job=_job_of(stored), **fields)
 
 
@@ -105,6 +105,7 @@ def _job_of(stored: Mapping[str, Any]) -> Job:
         # The first records of format 1 have only the family's name to say this.
         overhead=stored.get("overhead", stored["benchmark"].startswith(_OVERHEADS)),
         vendor=stored.get("vendor", VENDOR),
+        own=stored.get("own", False),
     )
 
 

@@ -19,6 +19,7 @@ from machmeter.results.rows import RowName, rows_of
 # The plugin sets these for the processes that asv starts.
 FOLDER_VARIABLE = "MACHMETER_RESULTS"
 VERSIONS_VARIABLE = "MACHMETER_VERSIONS"
+METHOD_AXIS = "timing method"  # asv stores it among the versions, and draws a line for each
 Columns = dict[str, Any]
 BY_ROW = ("result", "samples", "stats_")  # these columns hold a list, with an item for each row
 
@@ -45,6 +46,10 @@ class ResultFile:
     @property
     def environment(self) -> str:
         return str(self.header["env_name"])
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: v for name, v in self.header["requirements"].items() if name != METHOD_AXIS}
 
 
 class Store:

@@ -8,8 +8,7 @@ from machmeter.implementations.baselines import torch_matmul
 from machmeter.operations import MATMUL, copy2d_case, matmul_case
 from machmeter.timing.measure import measure
 
-# Far more than L2 holds. Larger is not safer: an H100 copies 1 GiB at four fifths of this rate.
-COPY_BYTES = 2**28
+COPY_BYTES = 2**28  # far more than L2 holds
 COPY_CASES = tuple(copy2d_case(side, side, "float32") for side in (8192, 16384))
 
 

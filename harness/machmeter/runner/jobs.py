@@ -10,22 +10,24 @@ from machmeter.core import Implementation, Job
 from machmeter.core.errors import (
     Failed,
     ImpossibleRate,
+    NotInCommit,
     TooLarge,
     Unavailable,
     WrongResult,
     one_line,
 )
+from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.operations import OPERATIONS
 from machmeter.results.record import Record, Status
 from machmeter.runner.trial import Trial
 from machmeter.runner.worker import isolated
 
-TOO_LARGE = "too large"
 OUTCOMES: dict[type[Exception], tuple[Status, tuple[str, ...]]] = {
+    NotInCommit: ("skipped", (NOT_IN_COMMIT,)),
     Unavailable: ("skipped", ()),
     WrongResult: ("wrong", ()),
-    TooLarge: ("error", (TOO_LARGE,)),
+    TooLarge: ("skipped", (TOO_LARGE,)),
     ImpossibleRate: ("error", ("above peak",)),
 }
 

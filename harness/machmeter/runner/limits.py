@@ -30,10 +30,9 @@ def bytes_needed(operation: Operation, case: Case, cache: Cache) -> int:
     """Counts the operands, and what validation holds at its peak."""
     *inputs, out = (layout.span for layout in operation.layouts(case))
     copies = cold.copies_needed(operation.bytes_moved(case)) if cache == "cold" else 1
-    # They count twice, for a snapshot of each input or a mask over the output.
-    needed = (
-        2 * copies * (sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize)
-    )
+    # Each operand has a snapshot, and a mask of a byte for each element is laid over one.
+    stored = sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize
+    needed = copies * (2 * stored + 3 * max(*inputs, out))
     if operation.bound is not None:
         # Float64 holds each input, its square, einsum's copy, the reference, bound and errors.
         needed += 8 * (3 * sum(inputs) + (3 + copies) * out)

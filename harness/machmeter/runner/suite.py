@@ -9,15 +9,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from machmeter.core import VENDOR, Cache, Case, Implementation, Job
+from machmeter.core import METHOD_VERSION, VENDOR, Cache, Case, Implementation, Job
 from machmeter.core.errors import Failed, WrongResult
 from machmeter.implementations import find
+from machmeter.implementations.subject import is_own
 from machmeter.operations import OPERATIONS
 from machmeter.results.record import Record
 from machmeter.results.rows import SUFFIX
 from machmeter.results.store import FOLDER_VARIABLE, VERSIONS_VARIABLE, Store
 from machmeter.runner.jobs import run_job
-from machmeter.timing.workload import METHOD_VERSION
 
 
 class Suite(abc.ABC):
@@ -55,8 +55,10 @@ class Suite(abc.ABC):
         for labels in self.params:
             if repeated := [label for label in labels if labels.count(label) > 1]:
                 raise ValueError(f"{name} lists {repeated[0]!r} twice")
-        # By default asv hashes the source, so a comment would drop the history.
-        self.version = f"{METHOD_VERSION}.{operation.revision}"
+        # asv hides every result of another version, and by default it hashes the source. So this
+        # follows the operation alone, and the plugin starts a new line for each timing method.
+        self.version = f"1.{operation.revision}"
+        self._record_version = f"{METHOD_VERSION}.{operation.revision}"
         self._cases = {case.label: case for case in self.cases}
         self.by_name = {i.name: i for i in chosen}
         self._seconds_allowed = 0.9 * self.timeout  # so that a row ends before asv's silent kill
@@ -72,6 +74,7 @@ class Suite(abc.ABC):
             case=self._cases[case],
             implementation=implementation,
             benchmark=".".join([*module, type(self).__name__]) + SUFFIX,
+            own=is_own(self.by_name[implementation]),
             **self.settings(),
             timeout=self._seconds_allowed + self.by_name[implementation].build_seconds,
         )
@@ -79,7 +82,7 @@ class Suite(abc.ABC):
     def setup(self, case: str, implementation: str) -> None:
         """The row is measured here, because asv can skip a row only from its set-up."""
         record = run_job(self.job(case, implementation), lambda: self.by_name[implementation])
-        self._record = replace(record, version=self.version)
+        self._record = replace(record, version=self._record_version)
         _store(self._record)
         if record.status != "ok":
             raised = {"skipped": NotImplementedError, "wrong": WrongResult, "error": Failed}

@@ -16,8 +16,9 @@ from machmeter.implementations.libraries import require
 from machmeter.operations import OPERATIONS
 from machmeter.runner import limits
 from machmeter.timing import cold
-from machmeter.timing.device import MOST_QUEUED_CALLS, time_enqueue, time_on_device, time_until_done
+from machmeter.timing.device import time_enqueue, time_on_device, time_until_done
 from machmeter.timing.host import time_each_call, time_on_host
+from machmeter.timing.launches import MOST_QUEUED_CALLS
 from machmeter.timing.measure import check_cache
 from machmeter.timing.workload import Workload, run_all
 from machmeter.validation.validator import Validator
@@ -48,7 +49,7 @@ class Trial:
         self._bytes = self._operation.bytes_moved(case)
         with ExitStack() as undo:
             self._prepare(undo)
-            self._validator.check_exact(self._run_once, with_nans=implementation.keeps_nans)
+            self._validator.check_exact(self._run_once)
             self._error = self._validator.check_random(self._run_once, "before timing")
             self._undo = undo.pop_all()
 
@@ -62,7 +63,10 @@ class Trial:
         if iterations and not (self._overhead and self._cache == "hot"):
             raise ValueError("iterations can be set for hot overheads only")
         measurement = self._time(allow_graph, iterations)
-        flags = measurement.flags
+        flags = measurement.flags + self._validator.accuracy.flags
+        if not self._overhead:  # these come last, so that they cannot move the figure
+            self._validator.check_hard_inputs(self._run_once)
+            self._validator.check_many_calls(self._run_once)
         if self._device == "cuda" and not self._overhead:
             peaks = physical_peaks(self._case.precision)
             limits.check_rate(self._operation, self._case, self._cache, measurement, peaks)
@@ -87,7 +91,8 @@ class Trial:
         undo.enter_context(adapter.settings(case))
 
         copies = cold.copies_needed(self._bytes) if self._cache == "cold" else 1
-        self._validator = Validator(self._operation, case, device, copies)
+        accuracy = self._implementation.accuracy
+        self._validator = Validator(self._operation, case, device, copies, accuracy)
         self._calls: list[Call] = []
         undo.callback(self._release)
         for copy in range(copies):

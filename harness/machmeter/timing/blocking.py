@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from machmeter.core import Call
-from machmeter.gpu.driver import call_driver
+from machmeter.gpu.driver import call_driver, driver_is_at_least
 from machmeter.gpu.torch_private import spin
 from machmeter.timing.host import host_seconds
 from machmeter.timing.placement import reset_scheduler
@@ -46,7 +46,7 @@ def queued_seconds(
 
 
 def sees_all_streams() -> bool:
-    return bool(call_driver("cuDriverGetVersion")[0] >= CONTEXT_EVENTS_SINCE)
+    return driver_is_at_least(CONTEXT_EVENTS_SINCE)
 
 
 def across_all_streams(calls: Sequence[Call], after: torch.cuda.Event) -> Sequence[Call]:

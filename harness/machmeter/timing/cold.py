@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from machmeter.core import Call
+from machmeter.gpu import persisting
 from machmeter.timing.workload import Workload
 
 EVICTING_L2_MULTIPLE = 3
@@ -20,11 +21,16 @@ def copies_needed(bytes_per_call: int) -> int:
 def cold_workload(calls: Sequence[Call], bytes_per_call: int | None = None) -> Workload:
     """Evict before each sample. A set is used again within it only if the others displace it."""
     filler = torch.empty(evicting_bytes(), dtype=torch.uint8, device="cuda")
-    return Workload(
-        calls,
+
+    def evict() -> None:
+        persisting.release_lines()
         # Writing leaves L2 as earlier work would. After reading, a call could park its whole output
         # there and never pay for a write-back: a 4096² copy would read 10% too fast.
-        before_sample=filler.zero_,
+        filler.zero_()
+
+    return Workload(
+        calls,
+        before_sample=evict,
         one_lap=bytes_per_call is None or len(calls) < _copies_that_evict(bytes_per_call),
     )
 

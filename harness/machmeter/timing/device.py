@@ -2,35 +2,32 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 
 import torch
 
 from machmeter.core import SAMPLES, Measurement
+from machmeter.core.flags import NOT_CROSS_CHECKED, OVERLAP
 from machmeter.gpu.device import gpu_state
 from machmeter.gpu.nvml import worst_state
-from machmeter.timing.blocking import QueueDrained, queued_seconds
-from machmeter.timing.capture import capture_whole
-from machmeter.timing.host import host_seconds, time_on_host
-from machmeter.timing.launches import Launches
+from machmeter.timing.blocking import QueueDrained
+from machmeter.timing.cross_check import disagreement
+from machmeter.timing.host import time_on_host
+from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches
 from machmeter.timing.workload import Workload, run_all
 
-MOST_GRAPH_CALLS = 256
-MOST_QUEUED_CALLS = 64  # the launch queue holds about a thousand kernels, and then blocks
-LONGEST_QUEUEING_SECONDS = 0.05
 SHORTEST_KERNEL_SECONDS = 2e-7  # an empty one takes 0.5 µs
-REST_PER_BUSY_SECOND = 2
-LONGEST_REST_SECONDS = 0.1
 RETRY_PAUSES = (0.1, 0.4)
 
 
 def time_on_device(workload: Workload, *, allow_graph: bool = True) -> Measurement:
     with contextlib.suppress(QueueDrained):
-        launches = _choose_launches(workload, allow_graph)
-        measurement = retry_while_disturbed(lambda: _sample(launches, workload))
+        launches, measurement = _cross_checked(Launcher(workload), allow_graph)
         if measurement.median >= SHORTEST_KERNEL_SECONDS:  # else it gives the GPU no work
-            workload.after_timing(lambda: run_all(launches.calls))
+            untimed = workload.calls[launches.number :]
+            workload.after_timing(lambda: run_all([*launches.calls, *untimed]))
             return measurement
     return time_until_done(workload)
 
@@ -57,23 +54,27 @@ def retry_while_disturbed(attempt: Callable[[], Measurement]) -> Measurement:
         flags = measurement.card.disturbances if measurement.card else ()
         if not flags:
             break
-    return dataclasses.replace(measurement, flags=flags)
+    unknown = measurement.card.unknown if measurement.card else ()
+    return dataclasses.replace(measurement, flags=flags + unknown)
 
 
-def _choose_launches(workload: Workload, allow_graph: bool) -> Launches:
-    calls = workload.calls
-    run_all(calls)  # a first call may compile, which no blocking kernel would outlast
-    torch.cuda.synchronize()
-    queueing = host_seconds(calls) / len(calls)
-    lap_seconds = queued_seconds(calls, queueing * len(calls), all_streams=True)
-    affordable = int(LONGEST_QUEUEING_SECONDS / queueing)
-
-    batch = workload.batch(lap_seconds, min(MOST_GRAPH_CALLS, affordable))
-    with contextlib.suppress(QueueDrained):
-        if allow_graph and (graph := capture_whole(batch, queueing * len(batch))):
-            return Launches.of_graph(graph, len(batch))
-    batch = workload.batch(lap_seconds, min(MOST_QUEUED_CALLS, affordable))
-    return Launches("gated", batch, len(batch), queueing * len(batch))
+def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Measurement]:
+    """Each disagreement leads to a way of launching that is closer to one call on a stream."""
+    launches = (launcher.in_graph() if allow_graph else None) or launcher.on_stream()
+    flags: list[str] = []
+    while True:
+        measurement = retry_while_disturbed(functools.partial(_sample, launches, launcher.workload))
+        if not launcher.fits_the_queue:
+            flags.append(NOT_CROSS_CHECKED)
+            break
+        if not (flag := disagreement(launcher, launches, measurement.median)):
+            break
+        flags.append(flag)
+        stays_a_graph = flag == OVERLAP and launches.method == "graph" and launches.number > 1
+        in_graph = launcher.in_graph(alone=True) if stays_a_graph else None
+        launches = in_graph or launcher.on_stream(alone=OVERLAP in flags)
+    all_flags = (*measurement.flags, *dict.fromkeys(flags))
+    return launches, dataclasses.replace(measurement, flags=all_flags)
 
 
 def _sample(launches: Launches, workload: Workload) -> Measurement:
@@ -83,8 +84,7 @@ def _sample(launches: Launches, workload: Workload) -> Measurement:
         seconds = launches.seconds_a_call(workload.before_sample)
         samples.append(seconds - overhead)
         states.append(gpu_state())
-        # Without rests the GPU reaches its power cap within 0.1 s, and its clock falls.
-        time.sleep(min(REST_PER_BUSY_SECOND * seconds * launches.number, LONGEST_REST_SECONDS))
+        launches.rest(seconds)
     return Measurement(
         samples=samples[1:],
         number=launches.number,

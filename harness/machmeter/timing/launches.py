@@ -1,6 +1,8 @@
 """A sample's calls as they reach the GPU, and what that way of launching adds to their time."""
 
+import contextlib
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,14 +10,20 @@ from typing import Self
 import torch
 
 from machmeter.core import Call, Method
+from machmeter.gpu.graphs import node_count
 from machmeter.gpu.torch_private import spin
-from machmeter.timing.blocking import queued_seconds
-from machmeter.timing.capture import capture
+from machmeter.timing.blocking import QueueDrained, queued_seconds
+from machmeter.timing.capture import capture, capture_whole
 from machmeter.timing.host import host_seconds
-from machmeter.timing.workload import nothing
+from machmeter.timing.workload import Workload, nothing
 
+MOST_GRAPH_CALLS = 256
+MOST_QUEUED_CALLS = 64  # the launch queue holds about a thousand kernels, and then blocks
+LONGEST_QUEUEING_SECONDS = 0.05
 STEADY_CALLS = 128
 CALIBRATION_SAMPLES = 7
+REST_PER_BUSY_SECOND = 2
+LONGEST_REST_SECONDS = 0.1
 
 
 def empty_kernel() -> None:
@@ -29,16 +37,30 @@ class Launches:
     number: int
     """How many of the user's calls they stand for."""
     queueing: float
+    nodes: int = 0
+    """In a graph, each call has this many."""
 
     @classmethod
-    def of_graph(cls, graph: torch.cuda.CUDAGraph, number: int) -> Self:
-        graph.replay()  # the first launch builds and uploads it
-        return cls("graph", [graph.replay], number, host_seconds([graph.replay]))
+    def of_graph(cls, graph: torch.cuda.CUDAGraph, number: int, before: Call = nothing) -> Self:
+        for _ in range(2):  # the first launch builds and uploads it
+            before()
+            queueing = host_seconds([graph.replay])
+        nodes = node_count(graph.raw_cuda_graph()) // number
+        return cls("graph", [graph.replay], number, queueing, nodes)
 
     def seconds_a_call(self, before: Call = nothing) -> float:
-        everywhere = self.method == "gated"  # a graph is known to hold all the work
+        everywhere = self.method == "gated"  # all of a graph's work ends with it
         seconds = queued_seconds(self.calls, self.queueing, before=before, all_streams=everywhere)
         return seconds / self.number
+
+    def rested(self, before: Call) -> float:
+        """This is like `seconds_a_call`, and then rests."""
+        self.rest(seconds := self.seconds_a_call(before))
+        return seconds
+
+    def rest(self, seconds_a_call: float) -> None:
+        """Without rests the GPU reaches its power cap within 0.1 s, and its clock falls."""
+        time.sleep(min(REST_PER_BUSY_SECOND * seconds_a_call * self.number, LONGEST_REST_SECONDS))
 
     def overhead(self, before: Call) -> float:
         """The launch overhead is the time in each call that is not the kernel's.
@@ -47,6 +69,41 @@ class Launches:
         """
         alike = _empty_kernels(self.method, self.number)
         return _typical(alike, before) - _typical(_empty_kernels("graph", STEADY_CALLS), nothing)
+
+
+class Launcher:
+    """Warms a workload up, and then launches it in each of the ways that it allows."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload, calls = workload, workload.calls
+        for _ in range(2):  # a first call may compile, which no blocking kernel would outlast
+            workload.before_sample()
+            torch.cuda.synchronize()
+            queueing = host_seconds(calls)
+        self._queueing = queueing / len(calls)
+        self._lap_seconds, self.fits_the_queue = queueing, False
+        with contextlib.suppress(QueueDrained):  # it waits for the GPU, or overfills the queue
+            before = workload.before_sample
+            self._lap_seconds = queued_seconds(calls, queueing, before=before, all_streams=True)
+            self.fits_the_queue = True
+
+    def in_graph(self, *, alone: bool = False) -> Launches | None:
+        batch, before = self._batch(MOST_GRAPH_CALLS, alone), self.workload.before_sample
+        with contextlib.suppress(QueueDrained):
+            if graph := capture_whole(batch, self._queueing * len(batch), before):
+                return Launches.of_graph(graph, len(batch), before)
+        return None
+
+    def on_stream(self, *, alone: bool = False) -> Launches:
+        if not self.fits_the_queue:
+            raise QueueDrained
+        batch = self._batch(MOST_QUEUED_CALLS, alone)
+        return Launches("gated", batch, len(batch), self._queueing * len(batch))
+
+    def _batch(self, most_calls: int, alone: bool) -> Sequence[Call]:
+        affordable = int(LONGEST_QUEUEING_SECONDS / self._queueing)
+        batch = self.workload.batch(self._lap_seconds, min(most_calls, affordable))
+        return batch[:1] if alone else batch
 
 
 def _empty_kernels(method: Method, number: int) -> Launches:

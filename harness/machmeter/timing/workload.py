@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from machmeter.core import Call
-
-METHOD_VERSION = 1
-"""This is part of every series' version, so a change cuts each off from its stored history."""
 
 SAMPLE_SECONDS = 1e-3
 
@@ -26,6 +24,13 @@ class Workload:
     """A second lap would find in the cache what `before_sample` had evicted."""
     after_timing: Callable[[Call], object] = lambda replay: None
     """This gets a call that does one more sample's work in the way that it was timed."""
+
+    def with_reset(self, reset: Call | None) -> Self:
+        """A reset comes before each call, so a sample can hold only one."""
+        if reset is None:
+            return self
+        before = [reset, self.before_sample]  # the eviction is last, as a reset fills the cache
+        return replace(self, before_sample=lambda: run_all(before), one_lap=True)
 
     def batch(self, lap_seconds: float, most_calls: int) -> list[Call]:
         """A sample holds whole laps. Their number is a power of two, so most processes agree."""

@@ -1,7 +1,8 @@
 """Tensors with poisoned memory all round them, so that stray reads and writes show."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -35,11 +36,12 @@ class Operand:
         self.memory = bits_of(memory)
         self.fill_with_poison()
 
-    def fill(self, draw: Callable[[torch.Tensor], object]) -> None:
-        """Gives every copy the values that `draw` puts into a tensor."""
+    @contextmanager
+    def filling(self) -> Iterator[torch.Tensor]:
+        """Gives a tensor to fill, whose values then go to every copy."""
         first = self.values[0]
         drawn = first.float() if first.element_size() == 1 else first  # torch cannot draw float8
-        draw(drawn)
+        yield drawn
         first.copy_(drawn)
         self.values[1:] = first
 

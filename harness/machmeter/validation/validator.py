@@ -1,16 +1,20 @@
 """Decides whether a call computed the right answer and touched nothing else."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from machmeter.core import Call, Case, Operation
+from machmeter.core import Accuracy, Call, Case, Operation, Probe
 from machmeter.core.errors import WrongResult
 from machmeter.gpu.device import synchronise
 from machmeter.validation.operands import INPUT_POISON, OUTPUT_POISON, Operand, bits_of
 
 SEED = 2026
-Fill = Callable[[torch.Tensor, torch.Generator], object]
+# A slow call is repeated for about a second, but never fewer times than this.
+FEWEST_REPEATS, MOST_REPEATS, REPEAT_SECONDS = 20, 100, 1.0
 
 
 def fill_random(tensor: torch.Tensor, generator: torch.Generator) -> None:
@@ -18,69 +22,107 @@ def fill_random(tensor: torch.Tensor, generator: torch.Generator) -> None:
 
 
 class Validator:
-    """Owns a case's operands. Each check gives them values that no earlier call has seen."""
+    """Owns a case's operands. Each check gives them values that no earlier call has seen.
 
-    def __init__(self, operation: Operation, case: Case, device: str, copies: int = 1) -> None:
+    In every check, `run` must write the output of every copy. A failure raises WrongResult.
+    """
+
+    def __init__(
+        self, operation: Operation, case: Case, device: str, copies: int, accuracy: Accuracy
+    ) -> None:
         self._operation, self._case, self._device = operation, case, device
+        self.accuracy = operation.accuracy(case, accuracy)
         self._generator = torch.Generator(device).manual_seed(SEED)
         *inputs, out = operation.layouts(case)
         self._inputs = [Operand(i, case.torch_dtype, device, copies, INPUT_POISON) for i in inputs]
         self._out = Operand(out, case.output_dtype, device, copies, OUTPUT_POISON)
-        self._refill(fill_random)
+        self._refill(_random("at first"))
 
     def tensors(self, copy: int) -> list[torch.Tensor]:
-        """Returns one set of arguments, with the inputs first and the output last."""
-        return [operand.values[copy] for operand in (*self._inputs, self._out)]
+        """Returns one set of arguments, with the inputs first and the output last.
 
-    def check_exact(self, run: Call, *, with_nans: bool = True) -> None:
-        """`run` must write the output of every copy. Raises WrongResult."""
+        `.data` has a version counter of its own, so a cache keyed on it cannot see new values.
+        """
+        return [operand.values[copy].data for operand in (*self._inputs, self._out)]
 
-        def fill(tensor: torch.Tensor, generator: torch.Generator) -> None:
+    def check_exact(self, run: Call) -> None:
+        def fill(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
             self._operation.fill_exact(tensor, generator)
-            if not with_nans:
+            if not self.accuracy.keeps_nans:
                 tensor.masked_fill_(tensor.isnan(), 1)
 
-        self._check(run, fill, "the exact check")
+        self._check(run, Probe("the exact check", fill), must_equal=self.accuracy.exact)
 
     def check_random(self, run: Call, when: str) -> float:
         """Also returns the worst element's error, as a share of its bound."""
-        return self._check(run, fill_random, f"random inputs {when}")
+        return self._check(run, _random(when))
 
-    def _check(self, run: Call, fill: Fill, name: str) -> float:
-        self._refill(fill)
+    def check_hard_inputs(self, run: Call) -> None:
+        for probe in self._operation.probes(self._case, self.accuracy):
+            self._check(run, probe)
+
+    def check_many_calls(self, run: Call) -> None:
+        """Finds a fault that only some calls have, such as a race."""
+        probe, out, accepted = _random("in repeated calls"), bits_of(self._out.values), None
+        copies, deadline = len(out), time.monotonic() + REPEAT_SECONDS
+        with self._on_inputs(probe):
+            for lap in range(math.ceil(MOST_REPEATS / copies)):
+                if lap * copies >= FEWEST_REPEATS and time.monotonic() > deadline:
+                    break
+                self._run(run)
+                if accepted is None or not torch.equal(out, accepted):
+                    self._compare(probe, must_equal=False)
+                    accepted = out.clone()
+
+    def _check(self, run: Call, probe: Probe, *, must_equal: bool = False) -> float:
+        with self._on_inputs(probe):
+            self._run(run)
+            return self._compare(probe, must_equal)
+
+    @contextmanager
+    def _on_inputs(self, probe: Probe) -> Iterator[None]:
+        self._refill(probe)
         self._out.fill_with_poison()
         snapshots = [operand.memory.clone() for operand in self._inputs]
+        try:
+            try:
+                yield
+            finally:  # a changed input spoils the reference too, so it is the cause to name
+                for operand, snapshot in zip(self._inputs, snapshots, strict=True):
+                    if (offset := operand.first_change(snapshot)) is not None:
+                        raise WrongResult(f"input {operand.layout.name} changed at offset {offset}")
+            self._check_surroundings()
+        except WrongResult as wrong:
+            raise WrongResult(f"{self._case.label}, {probe.name}: {wrong}") from None
+
+    def _run(self, run: Call) -> None:
+        bits_of(self._out.values).fill_(OUTPUT_POISON)
         synchronise(self._device)
         run()
         synchronise(self._device)
-        try:
-            for operand, snapshot in zip(self._inputs, snapshots, strict=True):
-                if (offset := operand.first_change(snapshot)) is not None:
-                    raise WrongResult(f"input {operand.layout.name} changed at offset {offset}")
-            del snapshots
-            error = self._compare(exact=fill is not fill_random)
-            self._check_surroundings()
-        except WrongResult as wrong:
-            raise WrongResult(f"{self._case.label}, {name}: {wrong}") from None
-        return error
 
-    def _refill(self, fill: Fill) -> None:
-        for operand in self._inputs:
-            operand.fill(lambda tensor: fill(tensor, self._generator))
+    def _refill(self, probe: Probe) -> None:
+        for place, operand in enumerate(self._inputs):
+            with operand.filling() as tensor:
+                probe.fill(place, tensor, self._generator)
 
-    def _compare(self, exact: bool) -> float:
+    def _compare(self, probe: Probe, must_equal: bool) -> float:
         inputs = [operand.values[0] for operand in self._inputs]
         reference = self._operation.reference(self._case, inputs)
         out = self._out.values
         if self._operation.bound is None:
             _require_equal(out, reference, differs=bits_of(out) != bits_of(reference))
             return 0.0
-        if exact:
+        if must_equal:
             rounded = reference.to(out.dtype)
             _require_equal(out, rounded, differs=out != rounded)
             return 0.0
-        bound = self._operation.bound(self._case, inputs, reference)
+        accumulator = probe.accumulator or self.accuracy.accumulates
+        bound = self._operation.bound(self._case, inputs, reference, accumulator)
         shares = (out - reference).abs_().div_(bound)
+        if not shares.max() <= 1:
+            # NaN may stand for an infinity, since a kernel's padding may multiply one by zero.
+            shares.masked_fill_(~reference.isfinite() & (out.isnan() | (out == reference)), 0)
         worst = float(shares.max())
         if not worst <= 1:  # NaN fails too
             raise _describe_worst(out, reference, bound, shares, wrong=~(shares <= 1))
@@ -94,6 +136,10 @@ class Validator:
                 f"memory outside the output was written, at offset {offset} from its start "
                 f"(shape {layout.shape}, strides {layout.strides})"
             )
+
+
+def _random(when: str) -> Probe:
+    return Probe(f"random inputs {when}", lambda place, *arguments: fill_random(*arguments))
 
 
 def _require_equal(out: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> None:

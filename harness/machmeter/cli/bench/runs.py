@@ -11,11 +11,12 @@ from rich.progress import MofNCompleteColumn, Progress
 from machmeter.cli.bench.request import SET_UP_SECONDS
 from machmeter.core import Implementation, Job
 from machmeter.core.errors import Failed
+from machmeter.core.flags import TOO_LARGE
 from machmeter.implementations.libraries import preload
 from machmeter.results.metrics import Ceilings, rated
 from machmeter.results.record import Record
 from machmeter.runner.ceilings import copy_rate, matmul_rate
-from machmeter.runner.jobs import TOO_LARGE, run_job
+from machmeter.runner.jobs import run_job
 from machmeter.runner.worker import isolated
 
 
@@ -49,16 +50,15 @@ def run(jobs: Sequence[Job], find: Callable[[str], Implementation]) -> Iterator[
 
 
 def exit_status(records: Sequence[Record]) -> int:
-    failures = [record for record in records if record.has_failed]
-    if any(TOO_LARGE not in record.flags for record in failures):
+    if any(record.has_failed for record in records):
         return 1
-    return 2 if failures else 0
+    return 2 if any(TOO_LARGE in record.flags for record in records) else 0
 
 
 def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
     if (job := record.job).overhead or not record.seconds:
         return record
-    # Each timing method has a bias of its own, so the vendor is timed by the same one.
+    # Each timing method has a bias of its own, so the vendor's is the same where it can be.
     alike = replace(job, implementation=job.vendor, allow_graph=record.method != "gated")
     vendor = record_of(alike) if job.vendor else None
     ceilings = Ceilings()
@@ -66,7 +66,7 @@ def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
         ceilings.bytes_per_second = _ceiling(copy_rate)
         if record.flops and (rate := _ceiling(matmul_rate, job.case.precision)):
             ceilings.flops_per_second[job.case.precision] = rate
-    return rated(record, ceilings, vendor if vendor and vendor.method == record.method else None)
+    return rated(record, ceilings, vendor)
 
 
 @functools.cache

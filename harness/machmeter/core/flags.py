@@ -1,0 +1,37 @@
+"""What a reader must know about a figure. Records store these texts, so they never change."""
+
+THROTTLED = "throttled"
+SHARED = "shared"
+DISTURBANCES = frozenset({THROTTLED, SHARED})
+THROTTLING_UNKNOWN = "throttling unknown"
+SHARING_UNKNOWN = "sharing unknown"
+TOO_LARGE = "too large"
+NOT_IN_COMMIT = "not in this commit"
+
+NO_EXACT_CHECK = "no exact check"
+NO_NAN_CHECK = "no NaN check"
+
+OVERLAP = "calls overlap"
+UNJOINED = "unjoined stream"
+SLOWER_IN_GRAPH = "slower in a graph"
+NOT_CROSS_CHECKED = "not cross-checked"
+CHANGES_INPUTS = "changes its inputs"
+
+# Tables print these below the rows, and `measure` gives them as warnings.
+ADVICE = {
+    OVERLAP: "back to back, one call starts before the last has ended, so each sample is a single "
+    "call. To time the overlap as well, put several calls in one callable.",
+    UNJOINED: "the call leaves work on another stream, which a graph would miss, so it was timed "
+    "until every stream was idle. End the call with current_stream().wait_stream(other).",
+    SLOWER_IN_GRAPH: "the call takes longer as a graph's node, as a memcpy can, so it was timed on "
+    "a stream. To time the node, pass a graph's replay as the call.",
+    NOT_CROSS_CHECKED: "the call launches more kernels than a stream can queue, so it was timed "
+    "only as a graph, with the gaps between its kernels. Time its parts to check the figure.",
+    CHANGES_INPUTS: "an array is reordered in place or differs after every call, so the timed "
+    "calls did not see your values. Unless that is random output, pass reset= to restore it.",
+}
+
+
+def is_declared(flag: str) -> bool:
+    """Whether the flag says that validation was relaxed at the implementation's request."""
+    return flag in (NO_EXACT_CHECK, NO_NAN_CHECK) or flag.startswith("accumulates in ")

@@ -1,0 +1,48 @@
+"""Sets a figure against an independent reading: one call alone, launched on a stream."""
+
+import statistics
+
+from machmeter.core.flags import OVERLAP, SLOWER_IN_GRAPH, UNJOINED
+from machmeter.timing.launches import Launcher, Launches
+
+# A brief look clears most calls. A disagreement counts only if a longer look confirms it.
+LOOKS = (3, 9)
+# Ordinary calls disagree by up to about half of each of these on an H100.
+SLACK_SECONDS = 1e-6
+GAP_SECONDS = 1.25e-6  # between two kernels, a stream takes this much longer than a graph
+SHARE_ALONE = 0.04
+SHARE_ROTATING = 0.2  # a call alone pays for all the dirty lines that the eviction has left
+SHARE_AS_A_NODE = 0.02
+
+
+def disagreement(launcher: Launcher, launches: Launches, seconds: float) -> str:
+    """Returns the flag that says why `seconds` is not the time of one call, or else ""."""
+    if launches.method == "gated" and launches.number == 1:
+        return ""  # the figure is itself the independent reading
+    before = launcher.workload.before_sample
+    on_stream = launcher.on_stream(alone=True)
+    in_graph = launches if launches.number == 1 else None
+    if launches.method == "graph" and not in_graph:
+        in_graph = launcher.in_graph(alone=True)
+    overheads = [(each, each.overhead(before)) for each in (on_stream, in_graph) if each]
+    for samples in LOOKS:
+        rounds = [[each.rested(before) - cost for each, cost in overheads] for _ in range(samples)]
+        alone, *as_graph = map(statistics.median, zip(*rounds, strict=True))
+        rotating = len(launcher.workload.calls) > 1
+        if not (flag := explain(seconds, alone, *as_graph, nodes=launches.nodes, rotates=rotating)):
+            break
+    return flag
+
+
+def explain(
+    figure: float, on_stream: float, in_graph: float | None = None, *, nodes: int, rotates: bool
+) -> str:
+    """`on_stream` and `in_graph` are the seconds of one call alone."""
+    slack = SLACK_SECONDS + GAP_SECONDS * max(nodes - 1, 0)
+    if in_graph is not None:
+        if in_graph - on_stream > SLACK_SECONDS + SHARE_AS_A_NODE * on_stream:
+            return SLOWER_IN_GRAPH
+        if on_stream - in_graph > slack + SHARE_ALONE * on_stream:
+            return UNJOINED
+    share = SHARE_ROTATING if rotates else SHARE_ALONE
+    return OVERLAP if on_stream - figure > slack + share * on_stream else ""

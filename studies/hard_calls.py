@@ -1,0 +1,136 @@
+"""`make hard_calls`: `measure` against CUPTI, on calls that mislead a timer, as Markdown."""
+
+import functools
+import json
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import machmeter
+from machmeter.core import Cache, Call
+from machmeter.gpu.driver import bindings, call_driver
+from machmeter.gpu.persisting import close_window
+from machmeter.runner.versions import gpu_versions
+from machmeter.runner.worker import isolated
+from studies.markdown import markdown
+
+MIB = 2**20
+CUPTI_CALLS = 15
+
+
+class Hard(NamedTuple):
+    call: Call
+    cache: Cache = "hot"
+    reset: Call | None = None
+    plain: Call | None = None
+    """CUPTI times this if it is given. It does the same work without what misleads."""
+
+
+def dependent_launch() -> Hard:
+    from studies.dependent_launch import slow_prologue
+
+    x = torch.ones(2, 1024, device="cuda")
+    return Hard(lambda: slow_prologue[(1,)](x[0], x[1], 4000, launch_pdl=True))
+
+
+def large_memcpy() -> Hard:
+    src, out = torch.zeros(2, 1024 * MIB, dtype=torch.uint8, device="cuda")
+    return Hard(lambda: out.copy_(src))
+
+
+def unjoined_stream() -> Hard:
+    tiny, x = torch.zeros(1, device="cuda"), torch.ones(2 * MIB, device="cuda")
+    side = torch.cuda.Stream()
+
+    def call() -> None:
+        tiny.zero_()
+        with torch.cuda.stream(side):
+            x.neg_()
+
+    return Hard(call, "cold", reset=lambda: x.fill_(1), plain=lambda: (tiny.zero_(), x.neg_()))
+
+
+def many_kernels() -> Hard:
+    x = torch.zeros(256, device="cuda")
+    return Hard(lambda: [x.abs_() for _ in range(2000)])
+
+
+def persisting_l2() -> Hard:
+    driver, x = bindings(), torch.ones(2 * MIB, device="cuda")
+    call_driver("cuCtxSetLimit", driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 2 * x.nbytes)
+    value = driver.CUstreamAttrValue()
+    window = value.accessPolicyWindow
+    window.base_ptr, window.num_bytes, window.hitRatio = x.data_ptr(), x.nbytes, 1.0
+    window.hitProp = driver.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+    attribute = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+
+    def call() -> None:
+        stream = torch.cuda.current_stream().cuda_stream
+        call_driver("cuStreamSetAttribute", stream, attribute, value)
+        x.sum()
+
+    return Hard(call, "cold", plain=x.sum)
+
+
+def residual_add(*, with_reset: bool) -> Hard:
+    x, start, residual = torch.randn(3, 4096, 4096, dtype=torch.float16, device="cuda")
+    reset = functools.partial(residual.copy_, start) if with_reset else None
+    return Hard(lambda: residual.add_(x), reset=reset)
+
+
+CALLS: dict[str, Callable[[], Hard]] = {
+    "programmatic dependent launch": dependent_launch,
+    "a memcpy of 1 GiB": large_memcpy,
+    "cold: a stream that is never joined": unjoined_stream,
+    "2,000 kernels": many_kernels,
+    "cold: a persisting L2 window": persisting_l2,
+    "an in-place add": functools.partial(residual_add, with_reset=False),
+    "an in-place add, with reset": functools.partial(residual_add, with_reset=True),
+}
+
+
+def cupti_seconds(hard: Hard) -> float:
+    """The durations of all that one isolated call runs on the GPU, added up."""
+    filler = torch.empty(256 * MIB if hard.cache == "cold" else 0, dtype=torch.uint8, device="cuda")
+    close_window(torch.cuda.current_stream().cuda_stream)
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+        for _ in range(CUPTI_CALLS):
+            (hard.reset or int)()
+            filler.zero_()
+            torch.cuda._sleep(0)  # it marks where the call begins
+            (hard.plain or hard.call)()
+            torch.cuda._sleep(0)
+            torch.cuda.synchronize()
+            time.sleep(0.005)
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(str(trace := Path(folder, "trace.json")))
+        events = json.loads(trace.read_text())["traceEvents"]
+    on_gpu = [each for each in events if each.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
+    spans = [0.0]
+    for event in sorted(on_gpu, key=lambda each: each["ts"]):
+        if "spin_kernel" in event["name"]:
+            spans.append(0.0)
+        else:
+            spans[-1] += event["dur"]
+    return statistics.median(spans[1::2]) / 1e6
+
+
+def row_of(name: str) -> list[str]:
+    warnings.simplefilter("ignore")
+    hard = CALLS[name]()
+    found = machmeter.measure(hard.call, cache=hard.cache, reset=hard.reset)
+    times = (f"{seconds * 1e6:.2f}" for seconds in (cupti_seconds(hard), found.median))
+    return [name, *times, found.method, ", ".join(found.flags)]
+
+
+if __name__ == "__main__":
+    print(isolated(gpu_versions, 60))
+    rows = [isolated(functools.partial(row_of, name), 120) for name in CALLS]
+    print(markdown(rows, ["µs", "CUPTI", "`measure`", "method", "flags"]))
