@@ -5,6 +5,7 @@ MACHMETER_TARGET=cpu, cu12 or cu13 overrides the choice. Runs before anything is
 
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,14 @@ def choose(machine: str, own_torch: str | None) -> tuple[str, bool]:
     return machine, False
 
 
+def check_torch_exists(target: str, processor: str) -> None:
+    if (target, processor) == ("cu12", "aarch64"):
+        sys.exit(
+            "On aarch64, PyPI's torch for CUDA 12 cannot use a GPU. Install a build that can, from "
+            f"pytorch.org, into this Python and try again, or move to driver 580. {CPU_HINT}"
+        )
+
+
 def share_packages() -> None:
     # Unlike --system-site-packages, this also works when this interpreter is in a virtualenv.
     site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(VENV)}))
@@ -73,6 +82,8 @@ def main(extras: list[str]) -> int:
     if machine not in TORCH:
         sys.exit(f"MACHMETER_TARGET is {machine!r}; choose from {', '.join(TORCH)}.")
     target, shared = choose(machine, own_torch_target())
+    if not shared:
+        check_torch_exists(target, platform.machine())
     print(f"Installing for {target}" + (", with your own torch" if shared else ""), flush=True)
 
     if not (VENV / "bin" / "pip").exists():

@@ -14,7 +14,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import machmeter
-from machmeter.core import Cache, Call
+from machmeter.core import Cache, Call, Measurement
 from machmeter.gpu.driver import bindings, call_driver
 from machmeter.gpu.persisting import close_window
 from machmeter.runner.versions import gpu_versions
@@ -22,7 +22,7 @@ from machmeter.runner.worker import isolated
 from studies.markdown import markdown
 
 MIB = 2**20
-CUPTI_CALLS = 15
+CUPTI_CALLS = 9
 
 
 class Hard(NamedTuple):
@@ -90,15 +90,17 @@ CALLS: dict[str, Callable[[], Hard]] = {
     "a memcpy of 1 GiB": large_memcpy,
     "cold: a stream that is never joined": unjoined_stream,
     "2,000 kernels": many_kernels,
-    "cold: a persisting L2 window": persisting_l2,
     "an in-place add": functools.partial(residual_add, with_reset=False),
     "an in-place add, with reset": functools.partial(residual_add, with_reset=True),
+    "cold: a persisting L2 window": persisting_l2,  # it is last, as it sets a part of L2 aside
 }
 
 
 def cupti_seconds(hard: Hard) -> float:
     """The durations of all that one isolated call runs on the GPU, added up."""
     filler = torch.empty(256 * MIB if hard.cache == "cold" else 0, dtype=torch.uint8, device="cuda")
+    hard.call()  # it may compile
+    torch.cuda.synchronize()
     close_window(torch.cuda.current_stream().cuda_stream)
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(CUPTI_CALLS):
@@ -122,15 +124,22 @@ def cupti_seconds(hard: Hard) -> float:
     return statistics.median(spans[1::2]) / 1e6
 
 
-def row_of(name: str) -> list[str]:
+def measured() -> list[Measurement]:
     warnings.simplefilter("ignore")
-    hard = CALLS[name]()
-    found = machmeter.measure(hard.call, cache=hard.cache, reset=hard.reset)
-    times = (f"{seconds * 1e6:.2f}" for seconds in (cupti_seconds(hard), found.median))
-    return [name, *times, found.method, ", ".join(found.flags)]
+    made = (make() for make in CALLS.values())
+    return [machmeter.measure(each.call, cache=each.cache, reset=each.reset) for each in made]
+
+
+def profiled() -> list[float]:
+    return [cupti_seconds(make()) for make in CALLS.values()]
 
 
 if __name__ == "__main__":
     print(isolated(gpu_versions, 60))
-    rows = [isolated(functools.partial(row_of, name), 120) for name in CALLS]
-    print(markdown(rows, ["µs", "CUPTI", "`measure`", "method", "flags"]))
+    rows = [
+        [name, f"{true * 1e6:.2f}", f"{found.median * 1e6:.2f}", found.method, *found.flags, ""][:5]
+        for name, found, true in zip(
+            CALLS, isolated(measured, 300), isolated(profiled, 300), strict=True
+        )
+    ]
+    print(markdown(rows, ["µs", "CUPTI", "`measure`", "method", "flag"]))

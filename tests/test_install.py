@@ -50,3 +50,10 @@ def test_the_wheel_holds_every_module_under_our_own_names(tmp_path):
     harness = {str(p.relative_to(ROOT / "harness")) for p in files}
     suite = {f"machmeter_benchmarks/{p.name}" for p in ROOT.glob("benchmarks/*.py")}
     assert held == harness | suite
+
+
+def test_a_torch_that_cannot_use_the_gpu_is_not_installed():
+    with pytest.raises(SystemExit, match="On aarch64, PyPI's torch for CUDA 12 cannot use a GPU"):
+        make_venv["check_torch_exists"]("cu12", "aarch64")
+    for pair in (("cu13", "aarch64"), ("cu12", "x86_64"), ("cpu", "aarch64")):
+        make_venv["check_torch_exists"](*pair)

@@ -17,7 +17,7 @@ jobs:
     runs-on: [self-hosted, gpu]
     timeout-minutes: 360
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - name: Install machmeter
@@ -29,7 +29,7 @@ jobs:
       # One name, so that the history goes on when the runner is replaced.
       - run: machmeter fleet HEAD --last 20 --local --machine ci
       - if: ${{ !cancelled() }}  # a failed row belongs in the history too
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results
           path: .asv/results
@@ -49,10 +49,10 @@ jobs:
       name: github-pages
       url: ${{ steps.pages.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: results
           path: .asv/results
@@ -67,8 +67,8 @@ jobs:
           GIT_COMMITTER_NAME: github-actions[bot]
           EMAIL: github-actions[bot]@users.noreply.github.com
       - run: asv publish
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: .asv/html
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -6,10 +6,9 @@ import subprocess
 
 import psutil
 import pytest
-from asv import util
 
 from asv_project import Project
-from machmeter.asv_glue import environment
+from machmeter.asv_glue import saving
 from machmeter.asv_glue.project import ASV
 from support import FAULT_CAUSES, FAULTY, survivors, wait_for
 
@@ -67,15 +66,13 @@ def test_each_fault_fails_one_row_and_ctrl_c_damages_nothing(project, device, tm
     assert {path: path.read_bytes() for path in project.results_dir.rglob("*.json")} == stored
 
 
-def test_an_interrupted_save_keeps_the_old_file(tmp_path, monkeypatch):
+def test_an_interrupted_save_keeps_the_old_file(tmp_path):
     class Interrupting(dict):
         def items(self):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(util, "write_json", util.write_json)  # restored afterwards
-    environment.setup()
     path = tmp_path / "results.json"
-    util.write_json(str(path), {"old": 1}, compact=True)
+    saving._write_json_atomically(str(path), {"old": 1}, compact=True)
     with pytest.raises(KeyboardInterrupt):
-        util.write_json(str(path), {"a": 1, "b": Interrupting(c=1)}, compact=True)
+        saving._write_json_atomically(str(path), {"a": 1, "b": Interrupting(c=1)}, compact=True)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("results.json", '{"old": 1}')]

@@ -1,9 +1,12 @@
 """Cases as they are typed, and as people and spreadsheets save them."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from machmeter.cli.bench import case_table
 from machmeter.cli.bench.case_input import make_case, parse_extent, parse_words
 from machmeter.cli.bench.case_table import read_cases
 from machmeter.core.errors import BadInput
@@ -142,3 +145,61 @@ def test_any_text_gives_cases_or_a_message(read, text):
     except BadInput as error:
         outcome = str(error)
     assert outcome == "1x1x1-float32-NN" or "cases.csv: " in outcome
+
+
+@pytest.mark.parametrize("notes", [('"big', "", ""), ('"big', '"small', ""), ('"', '"', "")])
+def test_an_open_quote_does_not_swallow_rows(read, notes):
+    with pytest.raises(BadInput, match="line 3: a quote opens here"):
+        read("m,n,k,notes\n1,1,1,\n" + "".join(f"2,2,2,{note}\n" for note in notes))
+
+
+def test_a_note_may_have_several_lines_or_an_inch_sign(read):
+    assert len(read('m,n,k,notes\n1,1,1,"one\ntwo, three"\n2,2,2,12" wafer\n3,3,3,"x" y\n')) == 3
+
+
+def test_every_column_is_used_or_named(read, capsys):
+    table = "m,n,k,Batch_Size,type,transA,outdtype,stride_a,empty,\n1,2,3,4,bf16,T,f32,9,,x"
+    assert read(table) == ["batch4-1x3x2-bfloat16-NN"]
+    assert capsys.readouterr().err.endswith("ignored: transA, outdtype, stride_a, number 10\n")
+    assert read("m,n,k,type\n1,2,3,decode") == ["1x3x2-float32-NN"]
+    assert capsys.readouterr().err.endswith("ignored: type\n")
+    read("m,n,k\n1,2,3")
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("content", "tool"),
+    [
+        ("transA,transB,grouped_gemm,batch_count,m,n,k\nT,N,0,1,8,4,2", "hipBLASLt's results"),
+        ("hipblaslt-bench -m 8 -n 4 -k 2 --transA T", "a hipBLASLt or rocBLAS log"),
+        ("Validator,PT_VERSION,2.11.0\n", "TunableOp's results"),
+        ("M,N,K,bias,dtype,outdtype\n4,8,2,True,torch.half,torch.float32", "a list of AITER's"),
+    ],
+)
+def test_another_tools_file_is_never_read_as_a_different_matmul(read, content, tool):
+    with pytest.raises(BadInput, match=f"this is {tool}"):
+        read(content)
+
+
+def test_a_case_may_be_named_total(read, capsys):
+    table = "name,m,n,k\nq,1,1,1\nv,2,2,2\ntotal,5,6,7\nSubtotal,7,8,9\nTotal,8,,"
+    assert read(table)[1:] == ["2x2x2-float32-NN", "5x7x6-float32-NN"]
+    assert re.findall(r"line (.) is taken for a total", capsys.readouterr().err) == ["5", "6"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("1,2,3\n" * 650_000, "too large"),
+        (("1," * 25 + "\n") * 80_000, "no header row"),
+        ("1," * 2_000_000, "no header row"),
+        ("m,n,k," * 20_000, "two columns named 'm'"),
+    ],
+    ids=["many lines", "wide lines", "one line", "repeated columns"],
+)
+def test_a_large_file_is_refused_from_its_first_lines(read, content, cause, monkeypatch):
+    seen, column = [], case_table._column
+    monkeypatch.setattr(case_table, "_column", lambda *given: (seen.append(1), column(*given))[1])
+    with pytest.raises(BadInput, match=cause):
+        read(content)
+    assert len(seen) < 10_000

@@ -8,8 +8,11 @@ import venv
 from pathlib import Path
 
 import pytest
+import yaml
 
 from asv_project import MACHMETER, offline_env
+from commands import machmeter
+from machmeter.cli.init import own_requirement
 from support import ROOT, copy_of_the_package
 
 WORKFLOWS = ("machmeter-gate.yml", "machmeter-history.yml")
@@ -73,7 +76,7 @@ def installed(request, shell, tmp_path):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.slow
 def test_two_commands_give_a_compiled_project_its_history(installed, library, shell):
-    machmeter, origin = installed
+    command, origin = installed
     source = library / "small_library.c"
     right = source.read_text()
     source.write_text(right.replace("TERMS_LEFT_OUT 0", "TERMS_LEFT_OUT 1"))
@@ -81,12 +84,12 @@ def test_two_commands_give_a_compiled_project_its_history(installed, library, sh
     source.write_text(right)
     shell.commit(library, "Mend")
 
-    shell.run(library, machmeter, "init", "--arrays", "numpy")
-    log = shell.run(library, machmeter, "run", "HEAD~2..HEAD", status=2)
+    shell.run(library, command, "init", "--arrays", "numpy")
+    log = shell.run(library, command, "run", "HEAD~2..HEAD", status=2)
     assert "Skipped, torch, ours: there is no GPU" in log
     assert "misses your changes" not in log
 
-    report = shell.run(library, machmeter, "report", "--history", "--only=ours", "--format=json")
+    report = shell.run(library, command, "report", "--history", "--only=ours", "--format=json")
     outcomes = [
         (row["subject"], row["status"], bool(row["vendor_ratio"])) for row in json.loads(report)
     ]
@@ -154,3 +157,40 @@ def test_this_project_uses_the_workflows_that_it_hands_out(library, shell):
 def test_the_workflows_pass_actionlint(library, shell):
     shell.run(library, *MACHMETER, "init")
     assert shell.run(library, "actionlint") == shell.run(ROOT, "actionlint") == ""
+
+
+@pytest.mark.parametrize(
+    ("signature", "call", "advice"),
+    [
+        ("a, b, out", "matmul(a, b, out)", ""),
+        ("a, b, C, tile=64", "matmul(a, b, out)", ""),
+        ("a, b, bias=None, *, out=None", "matmul(a, b, out=out)", ""),
+        ("a, b, alpha=1.0", "out.copy_(matmul(a, b))", "the copy of its result is timed too"),
+        (
+            "x, w, scale, out",
+            "matmul(a, b, out)",
+            "gemm(x, w, scale, out) may not take (a, b, out)",
+        ),
+    ],
+)
+def test_the_adapter_follows_the_functions_signature(library, signature, call, advice):
+    (library / "fast").mkdir()
+    (library / "fast" / "inner.py").write_text(f"import unbuilt\ndef gemm({signature}): ...")
+    output = machmeter("init", "--function=fast.gemm", cwd=library).stdout
+    assert (library / "benchmarks/adapter.py").read_text().endswith(f"lambda: {call}\n")
+    assert advice in output if advice else "gemm" not in output
+
+
+def test_ci_is_never_told_to_fetch_our_name_from_pypi(tmp_path, monkeypatch):
+    (folder := tmp_path / "machmeter-0.1.0.dist-info").mkdir()  # as pip leaves it for --find-links
+    (folder / "METADATA").write_text("Name: machmeter\nVersion: 0.1.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert own_requirement() == "./.github/wheels/machmeter-0.1.0-py3-none-any.whl[cu13]"
+
+
+def test_the_gates_workflow_starts_on_a_public_repository_and_takes_the_bases_benchmarks():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/machmeter-gate.yml").read_text())
+    assert workflow[True] == {"pull_request": None}  # YAML reads "on" as true
+    approval, gate = workflow["jobs"]["approval"], workflow["jobs"]["gate"]
+    assert "github.run_attempt == 1" in approval["steps"][0]["if"]
+    assert (gate["needs"], gate["steps"][1]["run"]) == ("approval", 'git checkout --detach "$BASE"')

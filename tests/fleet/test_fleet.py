@@ -77,8 +77,10 @@ def milliseconds(project, commit):
 def test_on_slurm_a_killed_job_is_retried_and_every_commit_is_there_once(history, slurm):
     project, commits = history
     project.env |= slurm
-    run, _, job = started(project, "main", "--machine=cluster", "--jobs=2", NO_GPU)
+    run, hanging, job = started(project, "main", "--machine=cluster", "--jobs=2", NO_GPU)
     with run:
+        project.run(["scancel", "--signal=USR2", job])  # Slurm's warning before a time limit
+        assert survivors([hanging]) == [hanging]
         project.run(["scancel", "--signal=KILL", "--full", job])
         output = run.stdout.read()
     assert run.returncode == 1, output  # for the wrong row

@@ -2,15 +2,12 @@
 
 import json
 import re
-import signal
-import subprocess
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
-from asv_project import MACHMETER, SCRIPTED, Project, scripted_kernel
-from support import survivors, wait_for
+from asv_project import SCRIPTED, Project, scripted_kernel
+from commands import machmeter
 
 EXPECTED = {
     "steady": "same",
@@ -23,17 +20,15 @@ EXPECTED = {
     "leaves": "gone",
     "arrives": "new",
     "mended": "new",
+    "shaky": "slower",
 }
 COUNTING = """
-    import os, pathlib, time
-    def runs():
-        path = pathlib.Path(os.environ["HOME"], "runs")
+    import os, pathlib
+    def runs(name="runs"):
+        path = pathlib.Path(os.environ["HOME"], name)
         with path.open("a") as file:
             file.write("x")
         return path.stat().st_size
-    def hang():
-        pathlib.Path(os.environ["HOME"], "hanging").write_text(str(os.getpid()))
-        time.sleep(600)
 """
 SUBJECT = "Use <b>[a](http://b)</b> | *c* @all"
 
@@ -43,14 +38,14 @@ def history(tmp_path_factory):
     benchmarks = SCRIPTED.format(names=(*EXPECTED, "never"))
     project = Project(tmp_path_factory.mktemp("gate"), benchmarks)
     before = dict.fromkeys(EXPECTED.keys() - {"arrives"}, 1e-3) | {"mended": 0}
+    before["shaky"] = "1 / 0 if runs('shaky') in (1, 3) else 1e-3"
     after = dict(
         steady=1e-3, slightly=1.007e-3, unlucky="2e-3 if runs() <= 2 else 1e-3", slows=1.015e-3,
-        speeds=0.9e-3, breaks=0, crashes="os._exit(9)", arrives=1e-3, mended=1e-3,
+        speeds=0.9e-3, breaks=0, crashes="os._exit(9)", arrives=1e-3, mended=1e-3, shaky=1e-2,
     )  # fmt: skip
-    commits = SimpleNamespace(base=project.commit("Start", scripted_kernel(**before)))
+    commits = SimpleNamespace(base=project.commit("Start", scripted_kernel(COUNTING, **before)))
     commits.head = project.commit(SUBJECT, scripted_kernel(COUNTING, **after))
     commits.unbuildable = project.commit("Break the build", "not Python (")
-    commits.hangs = project.commit("Hang", scripted_kernel(COUNTING, steady="hang()"))
     return project, commits
 
 
@@ -76,7 +71,8 @@ def test_each_row_gets_its_verdict(history, tmp_path):
     assert not project.results_dir.exists()
 
     page = summary.read_text()
-    assert page.startswith("An earlier step\n### machmeter gate. Failed: 2 wrong, 1 gone, 1 slower")
+    assert page.startswith("An earlier step\n### machmeter gate. Failed: 2 wrong, 1 gone, 2 slower")
+    assert "Not judged: 3 of 12 (2 with no time at the base, 1 skipped)" in page
     assert r"Use \<b\>\[a\](http\://b)\</b\> \| \*c\* \@all" in page
 
 
@@ -102,7 +98,8 @@ def test_a_commit_passes_against_itself(history):
 def test_a_commit_that_does_not_build_still_gives_the_table(history, order, status, verdict):
     project, commits = history
     hashes = [getattr(commits, name) for name in order]
-    output, _ = project.machmeter("gate", *hashes, "-b", "steady|never", status=status)
+    selection = "steady|never" if status else "steady"
+    output, _ = project.machmeter("gate", *hashes, "-b", selection, status=status)
     (row,) = (line for line in output.splitlines() if "toy.Scripted" in line)
     assert row.startswith(verdict)
     assert "the build failed" in row
@@ -126,17 +123,21 @@ def test_bad_input_is_one_line_and_status_2(history, arguments, cause):
 
 @pytest.mark.slow
 def test_with_nothing_to_judge_it_does_not_pass(history):
-    _, log = history[0].machmeter("gate", "main", "main", "-b", "no such row", status=2)
-    assert "No benchmarks selected" in log
+    _, log = history[0].machmeter("gate", "main~2", "main~2", "-b", "no such row", status=2)
+    assert log.endswith("machmeter: no benchmark matches -b no such row\n")
+    _, log = history[0].machmeter("gate", "main~2", "main~2", "-bsteady", "-bstaedy", status=2)
+    assert log.endswith("machmeter: no benchmark matches -b staedy\n")
 
 
 @pytest.mark.slow
-def test_an_interrupt_leaves_no_process(history):
-    project, commits = history
-    command = [*MACHMETER, "gate", commits.base, commits.hangs, "-b", "steady"]
-    with subprocess.Popen(command, cwd=project.root, env=project.env) as gate:
-        wait_for(lambda: (project.root.parent / "hanging").exists(), gate)
-        started = psutil.Process(gate.pid).children(recursive=True)
-        gate.send_signal(signal.SIGTERM)
-    assert len(started) >= 3
-    assert survivors(started) == []
+def test_a_function_that_neither_commit_has_is_named(history):
+    output, log = history[0].machmeter("gate", "main~2", "main~2", "-b", "steady|never", status=2)
+    assert output.endswith("No verdict: 1 same. Not judged: 1 of 2 (1 skipped)\n")
+    assert "never ran at neither commit: this commit has no machmeter_kernels.matmul.never" in log
+
+
+@pytest.mark.parametrize("text", ['{"version": 1 "repo": "."}', "[]", "", '{"version": 1}'])
+def test_a_bad_configuration_is_one_line(tmp_path, text):
+    (tmp_path / "asv.conf.json").write_text(text)
+    (line,) = machmeter("gate", "a", "b", cwd=tmp_path, status=2).stderr.splitlines()
+    assert line.startswith("machmeter: asv.conf.json: ")

@@ -1,13 +1,18 @@
 """The gate's rules, on records with known times."""
 
+import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
 from machmeter.core import GpuState
 from machmeter.core.errors import BadInput
+from machmeter.gate.stages import Gate
+from machmeter.gate.summary import Summary
 from machmeter.gate.verdicts import Pair, Thresholds, parse_threshold
 from machmeter.results.record import NO_CAUSE, Record, job_named
+from machmeter.results.rows import RowName
 
 JITTER = [1, 1.001, 0.999, 1.0005, 0.9995]
 JOB = job_named("toy.track_seconds", "case", "ours")
@@ -50,10 +55,52 @@ def test_the_threshold_is_where_a_change_begins_to_count(factor, threshold, verd
         (dict(flags=["throttled", "fits in L2"]), "the GPU was throttled"),
     ],
 )
-def test_a_change_of_conditions_is_never_a_regression(changed, note):
-    compared = pair(side(JITTER), side(scaled(7), **changed))
+def test_a_small_change_under_other_conditions_is_no_regression(changed, note):
+    compared = pair(side(JITTER), side(scaled(1.1), **changed))
     assert (compared.finding().verdict, compared.finding().note) == ("unsure", note)
-    assert not compared.needs_more()
+    assert compared.needs_more() == ("flags" in changed)
+
+
+@pytest.mark.parametrize(
+    ("head", "verdict"),
+    [
+        (side(scaled(10))[:4] + side([10], flags=["throttled"]), "slower"),
+        (side(scaled(10), flags=["shared"]), "slower"),
+        (side(scaled(10), method="gated"), "slower"),
+        (side([1, 2, 1, 2, 1]), "slower"),
+        (side([1, 1, 1, 2, 1]), "unsure"),
+        (side([1, 1, 1]) + side([2, 2], flags=["shared"]), "same"),
+        (side(scaled(10), card=gpu("B")), "unsure"),
+    ],
+)
+def test_a_large_slowdown_blocks(head, verdict):
+    assert pair(side(JITTER), head).finding().verdict == verdict
+
+
+def test_the_other_timers_gaps_are_no_large_slowdown():
+    base, head = side(scaled(2e-6)), side(scaled(3.2e-6), method="gated")
+    assert pair(base, head).finding().verdict == "unsure"
+
+
+@pytest.mark.parametrize("flag", ["shared", "throttled"])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "same"), (1.03, "slower")])
+def test_a_gpu_that_is_always_flagged_still_gives_verdicts(flag, factor, verdict):
+    found = pair(side(JITTER, flags=[flag]), side(scaled(factor), flags=[flag])).finding()
+    assert (found.verdict, found.note) == (verdict, f"the GPU was {flag}")
+
+
+def test_what_an_implementation_declares_is_shown():
+    head = side(JITTER, flags=["fits in L2", "accumulates in float16"])
+    assert pair(side(JITTER), head).finding().flags == ("accumulates in float16",)
+
+
+def test_a_row_too_large_for_the_gpu_is_neither_wrong_nor_gone():
+    refused = [Record(job=JOB, status="skipped", message="needs 9", flags=("too large",))] * 5
+    assert pair(refused, refused).finding() is None
+    for base, head in ((side(JITTER), refused), (refused, side(JITTER))):
+        found = pair(base, head).finding()
+        assert (found.verdict, found.note[-7:]) == ("unsure", "needs 9")
+    assert pair(side(JITTER), side(JITTER) + refused[:1]).finding().verdict == "same"
 
 
 def test_a_noisy_row_asks_for_more_processes():
@@ -75,32 +122,65 @@ def test_host_time_needs_a_change_beyond_its_own_noise():
         head = side([factor * time for time in noisy], method="host")
         return pair(side(noisy, method="host"), head).finding()
 
-    assert verdict(1.25).threshold == pytest.approx(0.6)
-    assert verdict(1.25).verdict != "slower"
-    assert verdict(2).verdict == "slower"
+    assert [verdict(factor).verdict for factor in (1, 1.25, 2)] == ["unsure", "unsure", "slower"]
+    assert verdict(1).threshold == 0.05
 
 
-def test_a_failure_in_one_process_is_a_failure():
+def test_a_loaded_host_never_makes_a_slowdown_the_same():
+    loaded = [1, 6, 1.2, 3, 1.1]
+    base, head = (side([f * time for time in loaded], method="host") for f in (1, 3.5))
+    assert pair(base, head).finding().verdict == "unsure"
+
+
+def test_a_failure_in_one_process_counts_at_the_head_and_is_passed_over_at_the_base():
     short = [*side(JITTER[:4]), Record(job=JOB, status="error", message=NO_CAUSE)]
     assert pair(side(JITTER), short).finding().verdict == "wrong"
-    assert pair(short, side(JITTER)).finding().verdict == "new"
+    assert pair(short, side(scaled(10))).finding().verdict == "slower"
+    assert pair(short[3:], side(JITTER)).finding().verdict == "unsure"
+    assert pair(short[4:], side(JITTER)).finding().verdict == "new"
+
+
+def through_the_stages(base, head, method="graph", strict=False):
+    """`base` and `head` each give one process's time."""
+
+    class Drawn(Gate):
+        def _measure(self, patterns, rounds):
+            sides = ([draw() for _ in range(rounds)] for draw in (base, head))
+            records = (side(times, method=method, time="now") for times in sides)
+            return {(RowName("toy", ()), "env"): pair(*records)}, []
+
+    return Drawn(None, None, Thresholds(), 5, strict).run([])
 
 
 @pytest.mark.parametrize(("factor", "slower"), [(1, 0), (1.015, 200)])
-def test_both_stages_at_the_noise_of_a_real_gpu(factor, slower):
+def test_the_stages_at_the_noise_of_a_real_gpu(factor, slower):
     noise = random.Random(0)
+    base, head = (lambda f=f: f * noise.gauss(1, 0.0026) for f in (1, factor))
+    assert sum(through_the_stages(base, head).status for _ in range(200)) == slower
 
-    def measured(processes):
-        times = ([f * noise.gauss(1, 0.0026) for _ in range(processes)] for f in (1, factor))
-        return pair(*map(side, times))
 
-    def verdict():
-        if measured(2).is_clear():
-            return "same"
-        second = measured(5)
-        return (second.joined(measured(5)) if second.needs_more() else second).finding().verdict
+@pytest.mark.parametrize("method", ["graph", "gated", "host"])
+def test_a_head_that_is_twice_as_slow_in_half_its_processes_blocks(method):
+    head = itertools.cycle([1, 2]).__next__
+    (found,) = through_the_stages(itertools.cycle(JITTER).__next__, head, method).findings
+    assert found.verdict == "slower"
+    assert "processes are over 25% slower" in found.note
 
-    assert [verdict() for _ in range(200)].count("slower") == slower
+
+@pytest.mark.parametrize(("strict", "word"), [(False, "Passed"), (True, "Failed")])
+def test_an_unsure_row_is_counted_and_fails_a_strict_gate(strict, word):
+    noisy = itertools.cycle([1, 1.1, 0.9]).__next__
+    summary = through_the_stages(noisy, noisy, strict=strict)
+    assert summary.line == f"{word}: 1 unsure. Not judged: 1 of 1 (1 unsure)"
+    assert summary.status == strict
+
+
+def test_a_librarys_rows_alone_are_no_verdict_on_the_project():
+    same = [replace(pair(side(JITTER), side(JITTER)).finding(), implementation="torch")]
+    ours = Record(job=replace(JOB, own=True), status="skipped", message="there is no GPU")
+    assert Summary(same, [ours], own_ran=False).gap == "ours ran at neither commit: there is no GPU"
+    assert Summary(same, [ours], own_ran=True).status == 0
+    assert Summary(same, [replace(ours, job=JOB)], own_ran=False).status == 0
 
 
 @pytest.mark.parametrize("text", ["1.5%", " 1,5 % "])

@@ -13,6 +13,7 @@ from asv.runner import BenchmarkResult
 from machmeter.core.errors import BadInput
 from machmeter.results import branch as results_branch
 from machmeter.results import merge
+from machmeter.results.record import Record, job_named
 from machmeter.results.store import Store
 from support import ROOT
 
@@ -34,7 +35,7 @@ def store(folder, values, commit="a" * 40, version="1.1"):
     results._started_at[NAME] = next(CLOCK)
     results.save(str(folder))
     (folder / "box" / "machine.json").write_text('{"machine": "box", "version": 1}')
-    (folder / "benchmarks.json").write_text("{}")
+    (folder / "benchmarks.json").write_text(json.dumps({NAME: benchmark, "version": 2}))
     return folder
 
 
@@ -132,17 +133,14 @@ def test_the_branch_gathers_every_push(clone):
 
 
 def test_a_push_that_loses_a_race_keeps_both(clone, monkeypatch):
-    pull = results_branch.pull
-
-    def pull_and_be_overtaken(*arguments):
-        monkeypatch.setattr(results_branch, "pull", pull)
-        tip = pull(*arguments)
+    def merge_and_be_overtaken(*stores):
+        monkeypatch.setattr(results_branch, "merge_results", merge.merge_results)
+        merge.merge_results(*stores)
         results_branch.push(store(clone / "theirs", dict(one=2.0), "b" * 40), "origin", "results")
-        return tip
 
-    monkeypatch.setattr(results_branch, "pull", pull_and_be_overtaken)
+    monkeypatch.setattr(results_branch, "merge_results", merge_and_be_overtaken)
     results_branch.push(store(clone / "ours", dict(one=1.0)), "origin", "results")
-    pull(clone / "fresh", "origin", "results")
+    results_branch.pull(clone / "fresh", "origin", "results")
     assert stored(clone / "fresh") == {("a", "one"): 1, ("b", "one"): 2}
 
 
@@ -159,3 +157,52 @@ def test_a_bad_push_changes_nothing(clone, remote, branch, cause):
     with pytest.raises(BadInput, match=cause):
         results_branch.push(store(clone / "results", dict(one=1.0)), remote, branch)
     assert git("ls-remote", "origin") == before
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"commit_hash": "aa', b"{}", b"[]"])
+def test_a_damaged_file_is_not_pushed(clone, damage):
+    name = "box/aaaaaaaa-env.json"
+    (store(clone / "results", dict(one=1.0)) / name).write_bytes(damage)
+    with pytest.raises(BadInput, match=f"clone/results/{name} is damaged"):
+        results_branch.push(clone / "results", "origin", "results")
+    assert "results" not in git("ls-remote", "origin")
+
+
+def test_a_branch_that_already_holds_a_damaged_file_is_pulled_and_mended(clone, capsys):
+    theirs = store(store(clone / "theirs", dict(one=1.0)), dict(one=2.0), "b" * 40)
+    (theirs / "box" / "aaaaaaaa-env.json").write_text("{")
+    for command in ("init -q", "add .", "commit -qm Add", "push -q ../../remote HEAD:results"):
+        git("-C", theirs, *command.split())
+    ours = store(clone / "ours", dict(one=3.0))
+    assert results_branch.push(ours, "origin", "results")
+    assert "passing over box/aaaaaaaa-env.json on results" in capsys.readouterr().err
+    results_branch.pull(clone / "fresh", "origin", "results")
+    assert stored(clone / "fresh") == {("a", "one"): 3, ("b", "one"): 2}
+
+
+def test_the_list_of_benchmarks_gains_rows_and_loses_none(clone):
+    stale, fresh = store(clone / "stale", dict(one=1.0)), store(clone / "fresh", dict(two=2.0))
+    Store(fresh).write_benchmarks({"toy.New.track_seconds": {"version": "1.1", "params": []}})
+    for folder in (fresh, stale):
+        results_branch.push(folder, "origin", "results")
+    results_branch.pull(clone / "third", "origin", "results")
+    for folder in (stale, clone / "third"):
+        listed = Store(folder).benchmarks()
+        assert listed.keys() == {NAME, "toy.New.track_seconds"}
+        assert sorted(listed[NAME]["params"][1]) == ["'one'", "'two'"]
+
+
+def test_a_record_after_half_a_line_is_read(tmp_path, capsys):
+    def record(message):
+        job = job_named(NAME, "case", "one")
+        return Record(job=job, status="error", message=message, commit="a" * 40, machine="box")
+
+    results = Store(tmp_path)
+    results.append(record("first"))
+    (path,) = tmp_path.glob("records/box/*.jsonl")
+    line = path.read_bytes()
+    path.write_bytes(line + line[:50] + line.replace(b"first", b"glued") + line[:70])
+    results.append(record("last"))
+    found = results.records(results.record_names())
+    assert [each.message for each in found] == ["first", "glued", "last"]
+    assert "line 3: damaged" in capsys.readouterr().err

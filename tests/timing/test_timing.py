@@ -1,5 +1,6 @@
 """Which timer is used, and what it counts. Host tests read a scripted clock."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -127,7 +128,9 @@ def test_a_cold_run_reuses_no_buffer_until_three_l2s_have_passed():
     measured(copy2d_case(2048, 2048, "float32"), prepare, "cuda", cache="cold")
     between = addresses[1:].index(addresses[0])
     assert between * 2 * 2048**2 * 4 >= 3 * torch.cuda.get_device_properties().L2_cache_size
-    assert addresses == addresses[: between + 1] * (len(addresses) // (between + 1))
+    lap = addresses[: between + 1]
+    for address, following in itertools.pairwise(addresses):  # the cross-check starts a lap anew
+        assert following in (lap[(lap.index(address) + 1) % len(lap)], lap[0])
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from machmeter import Implementation, addmm_case, contraction_case, copy2d_case, matmul_case
 from machmeter.core import FLOAT8, PRECISIONS
 from machmeter.core.errors import Failed, Unavailable, WrongResult
+from machmeter.core.flags import is_declared
 from machmeter.implementations import registered
 from machmeter.operations import OPERATIONS
 from support import measured, trial_of
@@ -111,7 +112,7 @@ def test_split_k_in_float16_is_rejected_at_any_depth(k, device):
 def test_a_declared_accumulator_is_allowed_and_shown(precision, k, accumulates, flags, device):
     case, kernel = matmul_case(8, k, 8, precision), summed_in(getattr(torch, accumulates), 32)
     found = measured(case, of(kernel, accumulates=accumulates), device)
-    assert [flag for flag in found.flags if flag != "fits in L2"] == flags
+    assert list(filter(is_declared, found.flags)) == flags
 
     def drops_half(a, b):
         return kernel(a[:, ::2], b[::2])

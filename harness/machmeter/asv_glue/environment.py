@@ -2,6 +2,7 @@
 
 import functools
 import json
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -10,27 +11,31 @@ from typing import Any
 from asv import environment, util
 from asv.plugins.virtualenv import Virtualenv
 
-from machmeter.asv_glue import publisher  # noqa: F401 (asv finds the publisher as a subclass)
+from machmeter.asv_glue import leftovers, publisher, saving  # noqa: F401 (asv finds the publisher as a subclass)
 from machmeter.core import METHOD_VERSION
-from machmeter.core.errors import BadInput
-from machmeter.results.files import replacing
-from machmeter.results.store import FOLDER_VARIABLE, METHOD_AXIS, VERSIONS_VARIABLE, Store
+from machmeter.results.files import wait_for_lock
+from machmeter.results.store import (
+    FOLDER_VARIABLE,
+    MACHINE_VARIABLE,
+    METHOD_AXIS,
+    VERSIONS_VARIABLE,
+    Store,
+)
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
-
-_write_json_in_place = util.write_json
+CALLER_PATHS = "machmeter-caller.pth"
 
 
 def setup() -> None:
     """asv calls this when it loads the plugin."""
-    util.write_json = _write_json_atomically
+    saving.install()
 
 
-def _write_json_atomically(path: str, *arguments: Any, **options: Any) -> None:
-    # asv overwrites a commit's results in place, so Ctrl-C at that moment would lose them all.
-    with replacing(Path(path).resolve()) as partial:
-        _write_json_in_place(str(partial), *arguments, **options)
+@functools.cache
+def _take_turn(env_dir: Path) -> object:
+    """The lock is held until this command ends, as another would install its commit over ours."""
+    return wait_for_lock(env_dir / "machmeter.lock", f"another command that uses {env_dir}")
 
 
 class SharedVirtualenv(Virtualenv):
@@ -46,15 +51,20 @@ class SharedVirtualenv(Virtualenv):
         super().__init__(conf, python, *arguments)
         self._executable = sys.executable
         self._results_dir = Path(conf.results_dir).resolve()
+        self._site_packages = Path(self._path, "lib", f"python{PYTHON_VERSION}", "site-packages")
+
+    def check_presence(self) -> bool:
+        return (self._site_packages / leftovers.BASELINE).exists() and super().check_presence()
 
     def create(self) -> None:
+        if not multiprocessing.current_process().daemon:  # asv's own workers, with --parallel
+            _take_turn(Path(self._env_dir).resolve())
         super().create()
         # Written on every run: the caller may be another virtualenv by now.
         # sys.path[0] is the script's folder, or with `python -m asv` the repository's root.
         folders = [str(Path(entry).absolute()) for entry in sys.path[1:]]
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
-        site_packages = Path(self._path, "lib", f"python{PYTHON_VERSION}", "site-packages")
-        (site_packages / "machmeter-caller.pth").write_text("".join(lines))
+        (self._site_packages / CALLER_PATHS).write_text("".join(lines))
 
     @property
     def requirements(self) -> dict[str, str]:
@@ -69,6 +79,7 @@ class SharedVirtualenv(Virtualenv):
         if args[1:2] in (["run"], ["run_server"]):
             options["env"] = {
                 **options["env"],
+                MACHINE_VARIABLE: os.environ.get(MACHINE_VARIABLE, ""),
                 FOLDER_VARIABLE: str(self._results_dir),
                 VERSIONS_VARIABLE: json.dumps({**self._requirements, **self._versions}),
             }
@@ -79,6 +90,17 @@ class SharedVirtualenv(Virtualenv):
         for name, version in self._requirements.items():
             pin = util.ParsedPipDeclaration(f"{name.removeprefix('pip+')} {version}")
             util.construct_pip_call(self._run_pip, pin)(env={**os.environ, **self.build_env_vars})
+
+    def _setup(self) -> None:
+        super()._setup()
+        leftovers.note_baseline(self._site_packages)
+
+    def _uninstall_project(self) -> None:
+        # asv's own command removes only a distribution that is named as the project is.
+        self._set_installed_commit_hash(None)
+        if self._uninstall_command:
+            super()._uninstall_project()
+        leftovers.remove_project(self._site_packages, CALLER_PATHS)
 
     def _build_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if Path(build_dir).is_dir():  # a commit from before the project existed has n/a rows
@@ -104,8 +126,6 @@ class SharedVirtualenv(Virtualenv):
 
     def _refuse_damaged_results(self, commit_hash: str) -> None:
         store = Store(self._results_dir)
-        try:
+        with saving.in_one_line():
             for name in store.result_names(commit_hash):
                 store.read_result(name)
-        except BadInput as damage:
-            raise util.UserError(str(damage)) from None

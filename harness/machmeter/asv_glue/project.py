@@ -13,13 +13,17 @@ from machmeter.core.errors import BadInput
 ASV = [sys.executable, "-m", "asv"]
 
 
+def has_config() -> bool:
+    return any(Path().glob("asv.conf.json*"))
+
+
 def load_config() -> Any:
-    if not any(Path().glob("asv.conf.json*")):
+    if not has_config():
         raise BadInput("there is no asv.conf.json here; go to its folder, or run `machmeter init`")
     try:
         return Config.load()
-    except util.UserError as error:
-        raise BadInput(str(error)) from None
+    except (util.UserError, ValueError, TypeError, AttributeError) as error:
+        raise BadInput(f"asv.conf.json: {str(error).splitlines()[0]}") from None
 
 
 def register_machine() -> None:

@@ -15,8 +15,10 @@ from asv.machine import Machine, MachineCollection
 from asv.plugin_manager import plugin_manager
 
 from machmeter.asv_glue.project import load_config
-from machmeter.results.store import Store
-from machmeter.runner.processes import process_tree
+from machmeter.asv_glue.selection import selected_rows
+from machmeter.results.files import require_room
+from machmeter.results.store import LISTING, Store
+from machmeter.runner.processes import process_tree, wait_watching
 
 DISCOVER_ONLY = ["just-discover"]
 
@@ -48,8 +50,16 @@ class Scratch:
     def run_apart(self) -> bool:
         """Calls `run` in a process that leaves no other behind. Its log goes to standard error."""
         command = [sys.executable, "-m", __name__, self.save()]
+        is_checked = self.patterns == DISCOVER_ONLY
+
+        def watch() -> None:
+            nonlocal is_checked
+            require_room(Path(self.folder))
+            if not is_checked and self.store.read(LISTING):  # now, and not after the measuring
+                is_checked = bool(selected_rows(self.store.benchmarks(), self.patterns))
+
         with process_tree(command, stdout=2) as process:
-            return process.wait() == 0
+            return wait_watching(process, watch) == 0
 
     def run(self) -> bool:
         """Whether asv went through every commit, whatever became of the benchmarks."""

@@ -20,10 +20,11 @@ def checked_patterns(patterns: Sequence[str] | None) -> list[str]:
 
 
 def selected_rows(benchmarks: Mapping[str, Any], patterns: Sequence[str]) -> list[RowName]:
-    compiled = list(map(re.compile, patterns))
-    return [
-        row
-        for name, benchmark in benchmarks.items()
-        for row in rows_of(name, benchmark["params"])
-        if any(pattern.search(row.text) for pattern in compiled)
-    ]
+    """Every pattern must match, as a misspelt one would leave its rows out without a word."""
+    rows = [row for name, each in benchmarks.items() for row in rows_of(name, each["params"])]
+    texts, selected = [row.text for row in rows], set()
+    for pattern in map(re.compile, patterns):
+        if not (matching := {text for text in texts if pattern.search(text)}):
+            raise BadInput(f"no benchmark matches -b {pattern.pattern}")
+        selected |= matching
+    return [row for row, text in zip(rows, texts, strict=True) if text in selected]

@@ -9,7 +9,9 @@ import typer
 import machmeter
 from machmeter.cli import bench, doctor, fleet, gate, init, report, results, run
 from machmeter.core.errors import BadInput, Failed
+from machmeter.core.text import printable
 
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -34,10 +36,15 @@ def options(
 
 
 def main() -> None:
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that a running row is killed
+    for ending in ENDINGS:  # unwind, so that a running row is killed
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="machmeter")
-    except (BadInput, Failed) as error:
-        print(f"machmeter: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+    except (BadInput, Failed, OSError) as error:
+        print(f"machmeter: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, Failed) else 2)
+    except SystemExit as ended:
+        for ending in ENDINGS:
+            if ended.code == 128 + ending:
+                print(f"machmeter: stopped by {ending.name}", file=sys.stderr)
+        raise

@@ -1,6 +1,7 @@
 """`machmeter gate` judges one commit against another."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,8 @@ from machmeter.asv_glue.project import load_config
 from machmeter.asv_glue.selection import checked_patterns
 from machmeter.cli.options import Patterns
 from machmeter.core.errors import BadInput, check_choice
+from machmeter.core.text import printable
+from machmeter.report.tables import messages
 from machmeter.results.commits import Repository
 
 
@@ -19,12 +22,13 @@ def gate(
     patterns: Patterns = None,
     threshold: Annotated[str, typer.Option(help="The change to find in device time.")] = "1%",
     host_threshold: Annotated[
-        str, typer.Option(help="The same for host time. Default: what each row's noise allows.")
+        str, typer.Option(help="The same for host time. Default: 5%, and beyond its noise.")
     ] = "",
     rounds: Annotated[int, typer.Option(min=2, help="Processes a side for each suspect.")] = 5,
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with where HEAD left BASE.")
     ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on an unsure row too.")] = False,
     style: Annotated[str, typer.Option("--format", help="table, markdown or json.")] = "table",
     summary: Annotated[Path | None, typer.Option(help="A file to add the Markdown to.")] = None,
 ) -> None:
@@ -47,7 +51,11 @@ def gate(
     except OSError as error:
         raise BadInput(f"cannot write {summary}: {error.strerror}") from None
     with file:
-        findings = Gate(before, after, thresholds, rounds).run(selection)
-        print(output.render("markdown", before, after, findings), file=file)
-    print(output.render(style, before, after, findings))
-    raise typer.Exit(1 if output.blocks(findings) else 0)
+        found = Gate(before, after, thresholds, rounds, strict).run(selection)
+        print(output.render("markdown", before, after, found), file=file)
+    print(output.render(style, before, after, found))
+    if style == "json":  # its rows have no place for these
+        print(*map(printable, messages(found.skipped)), found.line, sep="\n", file=sys.stderr)
+    if found.status == 2:
+        raise BadInput(found.gap)
+    raise typer.Exit(found.status)

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 from packaging.requirements import InvalidRequirement, Requirement
 
+from machmeter.cli.signature import call_of
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.results.commits import git
 
@@ -32,16 +33,20 @@ def init(
     ] = "",
 ) -> None:
     """Set up this repository to track its own kernels. Overwrites nothing."""
-    files = files_for(subdir, function, arrays.lower())
+    files, advice = files_for(subdir, function, arrays.lower())
     for path, text in files.items():
         print("wrote" if write_new(Path(path), text) else "kept ", path)
     if "file://" in files[REQUIREMENTS]:
         print(f"\n{REQUIREMENTS} names a local path; for CI, give it a URL.")
+    elif files[REQUIREMENTS].startswith("./"):
+        print(f"\nFor CI, commit machmeter's wheel where {REQUIREMENTS} names it, or give a URL.")
+    if advice:
+        print(f"\n{advice}")
     print("\nCheck that benchmarks/adapter.py calls your kernel, then: machmeter run")
 
 
-def files_for(subdir: str, function: str, arrays: str) -> dict[str, str]:
-    """Maps each path to its text. The current folder is the top of the project's repository."""
+def files_for(subdir: str, function: str, arrays: str) -> tuple[dict[str, str], str]:
+    """Each path's text, and advice. The current folder is the top of the project's repository."""
     check_choice("array library", arrays, ARRAYS)
     if git(Path(), "rev-parse", "--show-prefix").strip():
         raise BadInput("run this at the top of the repository; --subdir names the package's folder")
@@ -63,8 +68,9 @@ def files_for(subdir: str, function: str, arrays: str) -> dict[str, str]:
     needs = pyproject.get("build-system", {}).get("requires", ["setuptools"])
     # Building with the caller's packages works offline, and links against the torch that will run.
     isolated = not all(map(_is_installed, needs))
-    values = {"module": module, "function": name, "arrays": arrays}
-    return {
+    call, advice = call_of(source, module, name, arrays)
+    values = {"module": module, "function": name, "arrays": arrays, "call": call}
+    files = {
         "asv.conf.json": json.dumps(_config(project, subdir, isolated), indent=4) + "\n",
         ".asv/.gitignore": "*\n",
         **{
@@ -77,6 +83,7 @@ def files_for(subdir: str, function: str, arrays: str) -> dict[str, str]:
             f"{line}\n" for line in [own_requirement(), *(() if isolated else needs)]
         ),
     }
+    return files, advice
 
 
 def write_new(path: Path, text: str) -> bool:
@@ -97,7 +104,8 @@ def own_requirement() -> str:
     """Names this very machmeter, so that CI measures with the same instrument."""
     installed = importlib.metadata.distribution("machmeter")
     if not (text := installed.read_text("direct_url.json")):
-        return f"machmeter[cu13]=={installed.version}"
+        # A bare name would make pip ask PyPI, where machmeter is someone else's to take.
+        return f"./.github/wheels/machmeter-{installed.version}-py3-none-any.whl[cu13]"
     origin = json.loads(text)
     if vcs := origin.get("vcs_info"):
         return f"machmeter[cu13] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"

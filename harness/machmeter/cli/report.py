@@ -1,5 +1,7 @@
 """`machmeter report` prints stored results."""
 
+import sys
+from collections.abc import Collection
 from typing import Annotated
 
 import typer
@@ -26,8 +28,12 @@ def report(
     repository = Repository(conf)
     wanted = repository.commit(commit).hash if commit else ""
     shown = repository.on_branches() | {wanted}
+    elsewhere = "" if commit else _elsewhere(Store(conf.results_dir), shown)
     if not (tracks := load_tracks(Store(conf.results_dir), repository, only=shown)):
-        raise BadInput(f"{conf.results_dir} has no results for these commits; see `machmeter run`")
+        advice = elsewhere or "see `machmeter run`"
+        raise BadInput(f"{conf.results_dir} has no results for these commits; {advice}")
+    if elsewhere:
+        print(f"machmeter: {elsewhere}", file=sys.stderr)
     if machine:
         check_choice("machine", machine, dict.fromkeys(track.machine for track in tracks))
     records = [
@@ -41,3 +47,16 @@ def report(
         asked = [f"at {commit}"] * bool(commit) + [f"with {only!r} in its name"] * bool(only)
         raise BadInput(f"no row was measured {' and '.join(asked)}".strip())
     print_records(records, style, stored=True)
+
+
+def _elsewhere(store: Store, shown: Collection[str]) -> str:
+    """Amending, rebasing or merging takes a measured commit off the line of first parents."""
+    names = sorted(store.result_names(), key=lambda name: -(store.folder / name).stat().st_mtime)
+    shorts = {commit[:8] for commit in shown}
+    if not (others := [*dict.fromkeys(n.name[:8] for n in names if n.name[:8] not in shorts)]):
+        return ""
+    listed = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if others[3:] else "")
+    return (
+        f"there are results for {listed}, off the branch's line of first parents: "
+        f"see `machmeter report {others[0]}`"
+    )

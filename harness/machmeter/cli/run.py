@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 import typer
@@ -11,10 +12,11 @@ from asv.config import Config
 
 from machmeter.asv_glue.project import ASV, load_config, register_machine
 from machmeter.asv_glue.selection import CORE_SET
+from machmeter.core.text import printable
+from machmeter.results.files import require_room, wait_for_lock
 from machmeter.results.rows import SUFFIX
 from machmeter.results.store import Store
-
-POLL_SECONDS = 0.5
+from machmeter.runner.processes import process_tree, wait_watching
 
 
 def run(context: typer.Context) -> None:
@@ -24,10 +26,16 @@ def run(context: typer.Context) -> None:
     _warn_of_uncommitted_changes(conf)
     if not any(argument.startswith(("-b", "--bench")) for argument in arguments):
         arguments = ["--bench", CORE_SET, *arguments]
-    status = _run_asv(store := Store(conf.results_dir), arguments)
-    if not store.result_names():
-        raise typer.Exit(status or 1)
-    published = subprocess.run([*ASV, "publish"], check=False).returncode
+    # The plugin guards the build. This also keeps two runs from writing the pages at once.
+    lock = wait_for_lock(Path(conf.env_dir, "machmeter-run.lock"), "another `machmeter run`")
+    try:
+        status = _run_asv(store := Store(conf.results_dir), arguments)
+        if not store.result_names():
+            raise typer.Exit(status or 1)
+        with process_tree([*ASV, "publish"]) as publishing:
+            published = wait_watching(publishing, lambda: require_room(store.folder))
+    finally:
+        lock.release()
     print(f"\nResults: {store.folder.resolve()}")
     if published == 0:
         print(f"Pages:   {Path(conf.html_dir).resolve()}, with overview/index.html")
@@ -44,9 +52,9 @@ class Progress:
         self._arrivals, self._lock = store.follow(), threading.Lock()
         self.skipped: dict[str, dict[str, None]] = {}
 
-    def follow(self, done: threading.Event) -> None:
-        while not done.wait(POLL_SECONDS):
-            self.show()
+    def relay(self, asv_output: Iterable[bytes]) -> None:
+        for line in asv_output:
+            self.show(line.decode(errors="replace"))
 
     def show(self, asv_output: str = "") -> None:
         with self._lock:
@@ -55,7 +63,7 @@ class Progress:
                 if record.status == "skipped":
                     self.skipped.setdefault(record.message, {})[name] = None
                     continue
-                outcome: str = record.status
+                outcome = printable(f"{record.status}: {record.message}")
                 if record.seconds:
                     notes = ", ".join([str(record.method), *record.flags])
                     outcome = f"{util.human_time(record.seconds)} ({notes})"
@@ -64,14 +72,18 @@ class Progress:
 
 
 def _run_asv(store: Store, arguments: list[str]) -> int:
-    progress, done = Progress(store), threading.Event()
-    threading.Thread(target=progress.follow, args=[done], daemon=True).start()
-    command = [*ASV, "run", "--record-samples", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as asv:
-        for line in asv.stdout or ():
-            progress.show(line)
-    done.set()
-    progress.show()
+    store.folder.mkdir(parents=True, exist_ok=True)
+    progress, command = Progress(store), [*ASV, "run", "--record-samples", *arguments]
+
+    def watch() -> None:
+        require_room(store.folder)
+        progress.show()
+
+    with process_tree(command, stdin=None, stdout=subprocess.PIPE) as asv:
+        relay = threading.Thread(target=progress.relay, args=[asv.stdout], daemon=True)
+        relay.start()
+        wait_watching(asv, watch)
+    relay.join()
     for reason, names in progress.skipped.items():
         print(f"Skipped, {', '.join(names)}: {reason}")
     return asv.returncode

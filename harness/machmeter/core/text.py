@@ -27,4 +27,7 @@ def markdown(text: str) -> str:
 
 
 def not_a_formula(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+    """A spreadsheet that splits on semicolons starts a new cell after each, even within quotes."""
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"""(^|;)(?=[\s"]*[=+\-@])""", r"\1'", printable(cell))

@@ -19,7 +19,7 @@ from machmeter.fleet import job
 from machmeter.fleet.launchers import Local, Slurm
 from machmeter.fleet.missing import Ledger
 from machmeter.results.commits import Commit
-from machmeter.results.store import Store
+from machmeter.results.store import LISTING, Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +95,8 @@ class Campaign:
         )
         if not run.run_apart():
             raise BadInput("asv could not list the benchmarks; the cause is above")
-        history, listing = Store(self.conf.results_dir), Path("benchmarks.json")
-        history.write(listing, run.store.read(listing))
+        history = Store(self.conf.results_dir)
+        history.write(LISTING, run.store.read(LISTING))
         environments = [each.name for each in get_environments(load_plugins(self.conf), [])]
         return Ledger(history, self.machine, environments, patterns)
 

@@ -30,7 +30,7 @@ def main(path: str) -> int:
     if not scratch.run():
         return 1
     # Done here, so that the results are kept even if the command that sent the job is gone.
-    merge_results(scratch.store, Store(load_config().results_dir), records_as=scratch.machine)
+    merge_results(scratch.store, Store(load_config().results_dir))
     return 0
 
 

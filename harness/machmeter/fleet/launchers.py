@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections import deque
@@ -78,7 +79,7 @@ class Local:
                     (index, command), own = waiting.popleft(), idle.pop(0)
                     ending = everything.enter_context(contextlib.ExitStack())
                     env = os.environ | {"CUDA_VISIBLE_DEVICES": own}
-                    process = ending.enter_context(process_tree(command, env=env))
+                    process = ending.enter_context(process_tree(command, guarded=False, env=env))
                     running[own] = index, process, ending
                 time.sleep(0.2)
                 for own, (index, process, ending) in list(running.items()):
@@ -87,6 +88,15 @@ class Local:
                         del running[own]
                         idle.append(own)
                         yield index
+
+
+def run_to_the_end(command: Command) -> int:
+    """submitit asks Slurm for a warning before a time limit, and would act on it.
+
+    A job has nothing to save at that point. If Slurm does end it, `fleet` sends it again.
+    """
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    return subprocess.call(command)
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ class Slurm:
             additional_parameters={"chdir": str(Path.cwd()), **self.options},
         )
         try:
-            jobs = executor.map_array(subprocess.call, commands)
+            jobs = executor.map_array(run_to_the_end, commands)
         except submitit.core.utils.FailedJobError:  # it has printed what sbatch said
             raise BadInput("Slurm refused the jobs; see --slurm") from None
         waiting = {job.job_id: index for index, job in enumerate(jobs)}

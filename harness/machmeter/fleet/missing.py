@@ -6,7 +6,6 @@ from pathlib import Path
 from asv.results import get_filename
 
 from machmeter.asv_glue.selection import selected_rows
-from machmeter.core.errors import BadInput
 from machmeter.results.commits import Commit
 from machmeter.results.history import standing_records
 from machmeter.results.rows import RowName
@@ -22,8 +21,6 @@ class Ledger:
         self._store, self._machine, self._environments = store, machine, environments
         self._benchmarks = store.benchmarks()
         self._rows = selected_rows(self._benchmarks, patterns)
-        if not self._rows:
-            raise BadInput(f"no benchmark matches {' or '.join(patterns)}")
 
     def missing(self, commit: Commit) -> list[RowName]:
         """A failed or skipped row is not missing, as it would only fail or skip again."""

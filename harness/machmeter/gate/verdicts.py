@@ -4,24 +4,30 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
+
+from scipy import stats
 
 from machmeter.core import Method
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import DISTURBANCES
-from machmeter.results.compare import judge
+from machmeter.core.flags import ADVICE, DISTURBANCES, TOO_LARGE, is_declared
+from machmeter.results.compare import FEWEST_PROCESSES, GATED_DEVIATION_SECONDS, judge
 from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import SUFFIX
 
 Outcome = Literal["wrong", "gone", "slower", "unsure", "faster", "new", "same"]
 BLOCKING = ("wrong", "gone", "slower")
-LEAST_HOST_THRESHOLD = 0.05
+HOST_THRESHOLD = 0.05
+FALSE_ALARMS = 0.0005  # of each look at a row, which may get two
+LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
+TIMERS_DIFFER_SECONDS = 3e-6
 
 
 class Thresholds(NamedTuple):
     device: float = 0.01
     host: float | None = None
-    """None leaves it to each row's noise."""
+    """With None it is 5%, and a change must also exceed the range of one commit's own times."""
 
 
 def is_absent(records: Sequence[Record]) -> bool:
@@ -29,20 +35,11 @@ def is_absent(records: Sequence[Record]) -> bool:
 
 
 def failure_in(records: Sequence[Record]) -> str:
-    """A wrong answer is named before any other failure."""
+    """A wrong answer is named before any other failure. Lack of memory is none."""
     if is_absent(records):
         return ""
-    untimed = [record for record in records if record.status != "ok"]
+    untimed = [each for each in records if each.status != "ok" and TOO_LARGE not in each.flags]
     return min(untimed, key=lambda each: each.status != "wrong").message if untimed else ""
-
-
-def _times(records: Sequence[Record]) -> list[float]:
-    return [record.seconds for record in records if record.seconds]
-
-
-def _typical(records: Sequence[Record]) -> float | None:
-    times = _times(records)
-    return statistics.geometric_mean(times) if len(times) == len(records) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +59,8 @@ class Finding:
     """0.01 means that the head takes 1% longer."""
     threshold: float | None = None
     note: str = ""
+    flags: tuple[str, ...] = ()
+    """These say how the head's row was validated or timed, where that is not the usual way."""
 
 
 def parse_threshold(option: str, text: str) -> float:
@@ -85,18 +84,22 @@ class Pair:
         return replace(self, base=self.base + other.base, head=self.head + other.head)
 
     def is_clear(self) -> bool:
-        """Whether a brief look settles it: the base lacks the row, or no process stands out."""
+        """Whether a brief look settles it: the base lacks the row, or all processes agree."""
         if failure_in(self.base) or failure_in(self.head):
             return False
         if is_absent(self.base) or is_absent(self.head):
             return is_absent(self.base)
-        device, host = self.thresholds
-        least = (host or LEAST_HOST_THRESHOLD) if self._method() == "host" else device
-        return not self._obstacle() and _range(_times(self.base + self.head)) < least / 2
+        return self._all_agree() and not self._obstacle()
 
     def needs_more(self) -> bool:
         finding = self.finding()
-        return finding is not None and finding.verdict == "unsure" and not self._obstacle()
+        unsure = finding is not None and finding.verdict == "unsure" and all(self._times)
+        # More processes may come without a flag, but they cannot undo a change of conditions.
+        return unsure and not self._changed("GPU", "timer", "versions")
+
+    def may_be_far_slower(self) -> bool:
+        """Whether the head has more very slow processes than the base, though too few to tell."""
+        return self.needs_more() and self._far_slower()[1] > max(self._far_slower()[0], 1)
 
     def finding(self) -> Finding | None:
         """Returns None for a row that is not known to run at either commit."""
@@ -104,58 +107,135 @@ class Pair:
         if is_absent(head) and (is_absent(base) or all(r.message == NO_CAUSE for r in base)):
             return None
         benchmark, case, implementation = head[0].job.key
+        before, after = (statistics.geometric_mean(each) if each else None for each in self._times)
+        flags = {
+            flag for each in head for flag in each.flags if is_declared(flag) or flag in ADVICE
+        }
         finding = Finding(
             benchmark=benchmark.removesuffix(SUFFIX),
             case=case,
             implementation=implementation,
             environment=self.environment,
             verdict="unsure",
-            base_seconds=_typical(base),
-            head_seconds=_typical(head),
+            base_seconds=before,
+            head_seconds=None if failure_in(head) else after,
             processes=len(head),
+            flags=tuple(sorted(flags)),
         )
         if failure := failure_in(head):
             also = " (it fails at the base too)" if failure_in(base) else ""
             return replace(finding, verdict="wrong", note=failure + also)
         if is_absent(head):
-            return replace(finding, verdict="gone", note=head[0].message)
-        if finding.base_seconds is None:
-            failure = failure_in(base)
-            return replace(finding, verdict="new", note=failure and f"at the base, {failure}")
+            verdict: Outcome = "unsure" if TOO_LARGE in head[0].flags else "gone"
+            return replace(finding, verdict=verdict, note=head[0].message)
+        at_base = failure_in(base) and f"at the base, {failure_in(base)}"
+        if before is None:
+            if TOO_LARGE in base[0].flags:
+                return replace(finding, note=f"at the base, {base[0].message}")
+            return replace(finding, verdict="new", note=at_base)
+        verdict, why = self._compare()
+        notes = why, self._obstacle() or self._disturbance(), at_base
+        return replace(
+            finding,
+            verdict=verdict,
+            change=judge(*self._times).change,
+            threshold=self._threshold,
+            note="; ".join(filter(None, notes)),
+        )
 
-        threshold = self._threshold()
-        judged = judge(_times(base), _times(head), threshold, self._method())
-        finding = replace(finding, change=judged.change, threshold=threshold)
-        if obstacle := self._obstacle():
-            return replace(finding, note=obstacle)
+    def _compare(self) -> tuple[Outcome, str]:
+        before, after = self._times
+        if self._is_far_slower():
+            count = self._far_slower()[1]
+            some = f"{count} of {len(after)} processes are over {LARGE - 1:.0%} slower"
+            return "slower", some if count < len(after) else ""
+        if self._obstacle():
+            return "unsure", ""
         # However certain, a change that is surely below the threshold is not one to act on.
-        is_small = max(map(abs, judged.interval)) < threshold or self.is_clear()
-        return replace(finding, verdict="same" if is_small else judged.outcome)
+        widest = max(map(abs, judge(before, after, self._threshold, self._method).interval))
+        if widest < self._threshold or self._all_agree():
+            return "same", ""
+        judged = judge(before, after, self._threshold, self._method, confidence=1 - FALSE_ALARMS)
+        # Load on the host comes in spells, which Welch's test underrates.
+        is_noisy = self._method == "host" and not self.thresholds.host
+        noise = max(_range(before), _range(after))
+        beyond_noise = max(judged.change, 1 / (1 + judged.change) - 1) > noise
+        if judged.outcome in ("slower", "faster") and (beyond_noise or not is_noisy):
+            return judged.outcome, ""
+        if min(len(before), len(after)) < FEWEST_PROCESSES:
+            return "unsure", "too few processes gave a time"
+        return "unsure", f"one commit's own times differ by up to {noise:.1%}"
 
+    @cached_property
+    def _timed(self) -> list[list[Record]]:
+        """Each side's processes that gave a time, without disturbed ones if enough are left."""
+        timed = [[each for each in side if each.seconds] for side in (self.base, self.head)]
+        clean = [[each for each in side if not DISTURBANCES & {*each.flags}] for side in timed]
+        return clean if min(map(len, clean)) >= FEWEST_PROCESSES else timed
+
+    @cached_property
+    def _times(self) -> tuple[list[float], list[float]]:
+        before, after = ([each.seconds for each in side if each.seconds] for side in self._timed)
+        return before, after
+
+    @cached_property
     def _method(self) -> Method:
-        return next(record.method for record in self.base if record.method)
+        return next(record.method for record in self._timed[0] if record.method)
 
+    @cached_property
     def _threshold(self) -> float:
-        if self._method() != "host":
-            return self.thresholds.device
-        # Load on the host comes in spells, which Welch's test underrates. So a change must also
-        # exceed the range of one commit's own times.
-        noise = max(_range(_times(self.base)), _range(_times(self.head)))
-        return self.thresholds.host or max(LEAST_HOST_THRESHOLD, 2 * noise)
+        device, host = self.thresholds
+        return (host or HOST_THRESHOLD) if self._method == "host" else device
+
+    def _all_agree(self) -> bool:
+        """A slowdown of the threshold would have to be hidden by noise of three quarters of it."""
+        before, after = self._times
+        # A few gated processes may agree by chance, far better than such processes usually do.
+        floor = 6 * GATED_DEVIATION_SECONDS / min(before) if self._method == "gated" else 0
+        enough = min(len(before), len(after)) >= FEWEST_PROCESSES
+        return enough and max(4 * _range(before + after), floor) < self._threshold
+
+    def _far_slower(self) -> tuple[int, int]:
+        """How many processes on each side took far longer than is usual at the base."""
+        before, after = self._times
+        line = statistics.median(before) * max(LARGE, 1 + self._threshold)
+        line += TIMERS_DIFFER_SECONDS if self._changed("timer") else 0
+        return sum(time > line for time in before), sum(time > line for time in after)
+
+    def _is_far_slower(self) -> bool:
+        """Welch's test misses a slowdown that only some processes have, so these are counted."""
+        if self._changed("GPU", "versions"):
+            return False
+        slow, totals = self._far_slower(), map(len, self._times)
+        if self._method != "host" and slow[0] == 0 and slow[1] >= FEWEST_PROCESSES:
+            return True
+        table = [(count, total - count) for count, total in zip(slow, totals, strict=True)]
+        return bool(stats.fisher_exact(table, alternative="less").pvalue < FALSE_ALARMS)
 
     def _obstacle(self) -> str:
-        """Says why a difference could not be put down to the commit."""
-        timed = [record for record in self.base + self.head if record.seconds]
+        """Says why a small difference could not be put down to the commit."""
+        at_base, at_head = map(_disturbances, self._timed)
+        one_sided = self._disturbance() if at_base != at_head else ""
+        return self._changed("GPU", "timer", "versions") or one_sided
+
+    def _disturbance(self) -> str:
+        flags = _disturbances(self._timed[0] + self._timed[1])
+        return f"the GPU was {' and '.join(flags)}" if flags else ""
+
+    def _changed(self, *kinds: str) -> str:
         conditions = [
             {"GPU": each.card and each.card.uuid, "timer": each.method, **each.versions}
-            for each in timed
+            for each in self._timed[0] + self._timed[1]
         ]
         for name in {name: None for each in conditions for name in each}:
-            if len(values := dict.fromkeys(str(each.get(name)) for each in conditions)) > 1:
+            values = dict.fromkeys(str(each.get(name)) for each in conditions)
+            if len(values) > 1 and (name if name in ("GPU", "timer") else "versions") in kinds:
                 return f"the {name} changed: {' → '.join(values)}"
-        if flags := DISTURBANCES.intersection(flag for each in timed for flag in each.flags):
-            return f"the GPU was {' and '.join(sorted(flags))}"
         return ""
+
+
+def _disturbances(records: Sequence[Record]) -> list[str]:
+    return sorted(DISTURBANCES.intersection(flag for each in records for flag in each.flags))
 
 
 def _range(times: Sequence[float]) -> float:

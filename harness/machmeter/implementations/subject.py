@@ -2,13 +2,16 @@
 
 import importlib.util
 import os
+import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from machmeter.core import Implementation
-from machmeter.core.errors import NotInCommit
+from machmeter.core.errors import Failed, NotInCommit
 from machmeter.implementations.libraries import require
+
+_PACKAGES: set[str] = set()  # those that `load` has imported
 
 
 def load(module_name: str, function_name: str) -> Callable[..., object]:
@@ -18,7 +21,8 @@ def load(module_name: str, function_name: str) -> Callable[..., object]:
     # The environment also sees the caller's packages, which may hold the working tree's version.
     if environment and not _is_installed_here(module_name):
         raise missing
-    require(module_name.partition(".")[0])
+    imported = set(sys.modules)
+    require(package := module_name.partition(".")[0])
     if importlib.util.find_spec(module_name) is None:
         raise missing
     module = importlib.import_module(module_name)
@@ -28,10 +32,24 @@ def load(module_name: str, function_name: str) -> Callable[..., object]:
             f"{module_name} came from {origin}, not from the commit that asv installed; "
             "take that folder off sys.path"
         )
+    _PACKAGES.add(package)
+    check_origins(sys.modules.keys() - imported)
     function: Callable[..., object] | None = getattr(module, function_name, None)
     if function is None:
         raise missing
     return function
+
+
+def check_origins(also: Collection[str] = ()) -> None:
+    """An editable install supplies from the working tree whatever module the commit lacks."""
+    if not (tree := os.environ.get("ASV_CONF_DIR")):
+        return
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if package in _PACKAGES or (name in also and package != "machmeter"):
+            origin = Path(vars(module).get("__file__") or "/").resolve()
+            if origin.is_relative_to(Path(tree).resolve()) and "site-packages" not in origin.parts:
+                raise Failed(f"this commit has no {name}: it came from the working tree's {origin}")
 
 
 def is_own(implementation: Implementation) -> bool:

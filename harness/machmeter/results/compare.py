@@ -10,7 +10,6 @@ from scipy import stats
 
 from machmeter.core import SAMPLES, Method
 
-CONFIDENCE = 0.99
 FEWEST_PROCESSES = 2
 # The gap between a stream's launches moves this much from one process to the next. A few processes
 # may agree better by chance, which Welch's test would take for precision.
@@ -38,7 +37,11 @@ def variation(times: Sequence[float]) -> float:
 
 
 def judge(
-    base: Sequence[float], head: Sequence[float], threshold: float = 0.01, method: Method = "graph"
+    base: Sequence[float],
+    head: Sequence[float],
+    threshold: float = 0.01,
+    method: Method = "graph",
+    confidence: float = 0.99,
 ) -> Verdict:
     """Look for a change of `threshold` between two lists of seconds, one figure a process.
 
@@ -52,9 +55,9 @@ def judge(
     low = high = change
     if statistics.variance(before) or statistics.variance(after):
         welch = stats.ttest_ind(after, before, equal_var=False)
-        low, high = map(math.expm1, welch.confidence_interval(CONFIDENCE))
+        low, high = map(math.expm1, welch.confidence_interval(confidence))
     if method == "gated":
-        margin = _gated_margin(len(base), len(head)) / statistics.fmean(base)
+        margin = _gated_margin(len(base), len(head), confidence) / statistics.fmean(base)
         low, high = min(low, change - margin), max(high, change + margin)
     if low > 0 and change > threshold / 2:
         return Verdict("slower", change, (low, high))
@@ -63,7 +66,7 @@ def judge(
     return Verdict("same" if max(-low, high) < threshold else "unsure", change, (low, high))
 
 
-def _gated_margin(bases: int, heads: int) -> float:
+def _gated_margin(bases: int, heads: int, confidence: float) -> float:
     """Half the interval, in seconds, for processes that vary as much as gated ones do."""
     error = GATED_DEVIATION_SECONDS * math.sqrt(1 / bases + 1 / heads)
-    return float(stats.t.interval(CONFIDENCE, bases + heads - 2, scale=error)[1])
+    return float(stats.t.interval(confidence, bases + heads - 2, scale=error)[1])

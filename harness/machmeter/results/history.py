@@ -1,14 +1,14 @@
 """Joins asv's values to the records behind them, and lays them out as series over the commits."""
 
-import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 
 from machmeter.results.commits import Commit, Repository
-from machmeter.results.record import NO_CAUSE, Record, job_named
+from machmeter.results.evidence import record_behind, records_by_row
+from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import Key
-from machmeter.results.store import Columns, ResultFile, Store
+from machmeter.results.store import ResultFile, Store
 
 Series = list[Record]  # one row's records, with one for each commit and the oldest first
 
@@ -47,14 +47,16 @@ def load_tracks(store: Store, repository: Repository, only: Container[str]) -> l
 
 def standing_records(store: Store, result: ResultFile, subject: str = "") -> Iterator[Record]:
     """A record for each of machmeter's rows that has a value in the file."""
-    recorded = _records_of(store, result)
+    recorded = records_by_row(store, result)
     for row, cells in result.rows.items():
-        if (key := row.key) and (record := _standing(key, cells, recorded[key])):
+        if (key := row.key) and (record := record_behind(key, cells, recorded[key])):
             yield replace(
                 record,
                 seconds=cells["result"] if record.status == "ok" else None,
                 samples=(),
-                quartiles=(low, cells["stats_q_75"]) if (low := cells.get("stats_q_25")) else None,
+                quartiles=(low, cells["stats_q_75"])
+                if (low := cells.get("stats_q_25")) and record.status == "ok"
+                else None,
                 commit=result.commit,
                 subject=subject,
                 machine=result.machine,
@@ -93,33 +95,6 @@ def changes_between(old: Record, new: Record) -> tuple[str, ...]:
     if old.method and new.method and old.method != new.method:
         found.append(f"timer {old.method} → {new.method}")
     return tuple(found)
-
-
-def _records_of(store: Store, result: ResultFile) -> dict[Key, list[Record]]:
-    # Records lie under the host's name, which need not be the name given to asv.
-    names = store.record_names(result.commit)
-    own = [name for name in names if name.parent.name == result.machine]
-    found = defaultdict(list)
-    for record in store.records(own or names):
-        same_gpu = own or record.versions.get("gpu") == result.header["params"].get("gpu")
-        if same_gpu and record.environment == result.environment:
-            found[record.job.key].append(record)
-    return found
-
-
-def _standing(key: Key, cells: Columns, recorded: Sequence[Record]) -> Record | None:
-    """The record behind asv's value, or None for a row that was not selected."""
-    if (value := cells["result"]) is None:
-        failures = [record for record in recorded if record.has_failed]
-        job = recorded[-1].job if recorded else job_named(*key)
-        return failures[-1] if failures else Record(job=job, status="error", message=NO_CAUSE)
-    if math.isnan(value):
-        return next((each for each in reversed(recorded) if each.status == "skipped"), None)
-    if not (timed := [record for record in recorded if record.status == "ok"]):
-        return Record(job=job_named(*key), status="ok")
-    rounds = timed[-max(1, (cells.get("stats_repeat") or 0) // len(timed[-1].samples)) :]
-    flags = tuple(sorted({flag for record in rounds for flag in record.flags}))
-    return timed[-1] if flags == timed[-1].flags else replace(timed[-1], flags=flags)
 
 
 def _with_jobs(series: Series) -> Series:

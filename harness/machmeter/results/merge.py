@@ -1,54 +1,113 @@
-"""Merges one folder of results into another. Each file is replaced in one step, or not at all."""
+"""Merges results row by row, so that each row's newest measurement stands wherever it was made."""
 
 import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
-from machmeter.results.store import ResultFile, Store
+from machmeter.results.evidence import record_behind, records_by_row
+from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.rows import Key, RowName
+from machmeter.results.store import LISTING, Columns, ResultFile, Store, whole_lines
+
+# Neither a failed build nor a skip has measured anything, so neither replaces a measurement.
+SKIPPED, NOT_RUN, MEASURED = range(3)
 
 
-def merge_results(source: Store, target: Store, *, records_as: str = "") -> None:
-    """`records_as` names the folder for all of the source's records, in place of their host's."""
-    # Results go last, so that whoever finds one also finds all that belongs to it.
-    for name in source.record_names():
-        merged = Path("records", records_as or name.parent.name, name.name)
-        lines = dict.fromkeys([*target.read(merged).splitlines(), *source.read(name).splitlines()])
-        # The sort is stable and by time, since readers take a row's last record for its newest.
-        ordered = sorted(filter(None, lines), key=_time_of)
-        target.write(merged, b"".join(line + b"\n" for line in ordered))
-    for name in source.descriptions():
-        target.write(name, target.read(name) or source.read(name))
-    for name in source.result_names():
-        if (held := target.read(name)) != source.read(name):
-            incoming = source.read_result(name)
-            if held:
-                target.write_result(_merged(target.read_result(name), incoming))
-            else:
+def merge_results(source: Store, target: Store) -> None:
+    """Each file is replaced in one step. If the source has a damaged one, nothing changes."""
+    for damage in source.damaged().values():
+        raise damage
+    with target.locked():
+        # Results go last, so that whoever finds one also finds all that belongs to it.
+        for name in source.log_names():
+            if target.read(name) != source.read(name):
+                lines = {*whole_lines(target.read(name)), *whole_lines(source.read(name))}
+                ordered = sorted(lines, key=lambda line: (_time_of(line), line))
+                target.write(name, b"".join(line + b"\n" for line in ordered))
+        for name in source.descriptions():
+            _merge_description(name, source, target)
+        # An identical file may still hold a value that a removal or a wrong answer has outdated.
+        outdated = target.names_with_removals() | target.names_with_wrong_answers()
+        for name in sorted({*source.result_names(), *outdated}):
+            if not target.read(name) and name not in outdated:
                 target.write(name, source.read(name))
+            elif target.read(name) != source.read(name) or name in outdated:
+                merge_into(target, name, [source.read_result(name)] if source.read(name) else [])
+
+
+def merge_into(store: Store, name: Path, incoming: Sequence[ResultFile]) -> None:
+    """The store must be locked, and must already hold the records of the incoming files."""
+    if files := [*([store.read_result(name)] if store.read(name) else []), *incoming]:
+        merged = _merged(files, records_by_row(store, files[0]), store.removals(name))
+        store.write_result(merged) if merged.benchmarks else store.delete(name)
 
 
 def _time_of(line: bytes) -> bytes:
     return line.partition(b'"time": "')[2].partition(b'"')[0]
 
 
-def _merged(*files: ResultFile) -> ResultFile:
-    """Row by row, the newer wins, unless it has less to say than the older."""
-    merged = ResultFile(files[0].name, {}, {}, {})
+def _merge_description(name: Path, source: Store, target: Store) -> None:
+    if not target.read(name):
+        target.write(name, source.read(name))
+    elif name == LISTING:
+        held = target.benchmarks()
+        listed = source.benchmarks() | held
+        for benchmark, theirs in source.benchmarks().items():
+            # A clone whose suite is out of date must not take a row or a revision off the list.
+            older, newer = sorted((theirs, listed[benchmark]), key=_revision)
+            listed[benchmark] = _joined(older, newer) if _are_alike(older, newer) else newer
+        if listed != held:
+            target.write_benchmarks(listed)
+
+
+def _revision(benchmark: Columns) -> list[int]:
+    return [int(part) for part in str(benchmark["version"]).split(".") if part.isdecimal()]
+
+
+def _are_alike(one: Columns, other: Columns) -> bool:
+    return bool(one["version"] == other["version"] and len(one["params"]) == len(other["params"]))
+
+
+def _joined(older: Columns, newer: Columns) -> Columns:
+    axes = zip(newer["params"], older["params"], strict=True)
+    return newer | {"params": [[*dict.fromkeys(a + b)] for a, b in axes]}
+
+
+def _merged(
+    files: Sequence[ResultFile], recorded: dict[Key, list[Record]], removed_at: dict[str, str]
+) -> ResultFile:
+    merged = ResultFile(files[0].name, files[-1].header, {}, {})
+    ranks: dict[RowName, tuple[int, str]] = {}
     entries = [(each, name, columns) for each in files for name, columns in each.benchmarks.items()]
     for file, name, newer in sorted(entries, key=lambda entry: entry[2]["started_at"]):
-        older = merged.benchmarks.get(name, newer)
-        if older["version"] != newer["version"] or len(older["params"]) != len(newer["params"]):
-            older = newer
+        started = datetime.fromtimestamp(newer["started_at"] / 1000, UTC).isoformat()
+        rows = {
+            row: _dated(row, cells, recorded, started)
+            for row, cells in file.rows.items()
+            if row.benchmark == name
+        }
+        if not (
+            rows := {r: each for r, each in rows.items() if each[1] > removed_at.get(name, "")}
+        ):
+            continue
+        if not _are_alike(older := merged.benchmarks.get(name, newer), newer):
+            older = newer  # another version measures something else
             merged.rows = {row: c for row, c in merged.rows.items() if row.benchmark != name}
-        axes = zip(newer["params"], older["params"], strict=True)
-        merged.header = file.header
-        merged.benchmarks[name] = newer | {"params": [[*dict.fromkeys(a + b)] for a, b in axes]}
-        for row, cells in file.rows.items():
-            held = merged.rows.get(row, cells)
-            if row.benchmark == name and _worth(cells["result"]) >= _worth(held["result"]):
-                merged.rows[row] = cells
+        merged.header, merged.benchmarks[name] = file.header, _joined(older, newer)
+        for row, (cells, time, worth) in rows.items():
+            rank = worth, time
+            if row not in merged.rows or rank >= ranks[row]:
+                merged.rows[row], ranks[row] = cells, rank
     return merged
 
 
-def _worth(value: float | None) -> int:
-    """A time outranks a failure, which outranks a row that was skipped or not selected."""
-    return 1 if value is None else 0 if math.isnan(value) else 2
+def _dated(
+    row: RowName, cells: Columns, recorded: dict[Key, list[Record]], started: str
+) -> tuple[Columns, str, int]:
+    """A row's value, its time and its worth. With no record, the time is its class's start."""
+    record = record_behind(row.key, cells, recorded[row.key]) if row.key else None
+    time = (record and record.time) or started
+    if record and record.has_failed:
+        return {"result": None}, time, NOT_RUN if record.message == NO_CAUSE else MEASURED
+    return cells, time, SKIPPED if math.isnan(cells["result"] or 0) else MEASURED

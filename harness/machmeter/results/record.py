@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from machmeter.core import VENDOR, Case, Details, GpuState, Job, Method
@@ -87,6 +88,11 @@ class Record:
             lists = {name: tuple(card.get(name, ())) for name in ("throttle", "unknown")}
             fields["card"] = GpuState(**card | lists)
         return cls(job=_job_of(stored), **fields)
+
+
+def now() -> str:
+    """A record's time. Such texts sort in order of time, with or without their microseconds."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 def _job_of(stored: Mapping[str, Any]) -> Job:

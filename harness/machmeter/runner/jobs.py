@@ -18,6 +18,7 @@ from machmeter.core.errors import (
 )
 from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
 from machmeter.gpu.driver import cuda_has_started
+from machmeter.implementations.subject import check_origins
 from machmeter.operations import OPERATIONS
 from machmeter.results.record import Record, Status
 from machmeter.runner.trial import Trial
@@ -53,6 +54,7 @@ def _attempt(job: Job, find: Callable[[], Implementation]) -> Record:
         trial = Trial(job.case, chosen, device=job.device, cache=job.cache, overhead=job.overhead)
         with closing(trial):
             measurement = trial.measure(allow_graph=job.allow_graph, iterations=job.iterations)
+        check_origins()  # a call may import more
         on_host_clock = job.device == "cpu" or job.overhead or chosen.synchronises
         if job.benchmark and measurement.method == "host" and not on_host_clock:
             raise Failed(

@@ -6,7 +6,6 @@ import os
 import platform
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from machmeter.core import METHOD_VERSION, VENDOR, Cache, Case, Implementation, Job
@@ -14,9 +13,9 @@ from machmeter.core.errors import Failed, WrongResult
 from machmeter.implementations import find
 from machmeter.implementations.subject import is_own
 from machmeter.operations import OPERATIONS
-from machmeter.results.record import Record
+from machmeter.results.record import Record, now
 from machmeter.results.rows import SUFFIX
-from machmeter.results.store import FOLDER_VARIABLE, VERSIONS_VARIABLE, Store
+from machmeter.results.store import FOLDER_VARIABLE, MACHINE_VARIABLE, VERSIONS_VARIABLE, Store
 from machmeter.runner.jobs import run_job
 
 
@@ -101,8 +100,9 @@ def _store(record: Record) -> None:
         Store(folder).append(
             replace(
                 record,
-                time=datetime.now(UTC).isoformat(timespec="seconds"),
+                time=now(),
                 commit=os.environ["ASV_COMMIT"],
+                machine=os.environ.get(MACHINE_VARIABLE, ""),
                 environment=os.environ["ASV_ENV_NAME"],
                 host=platform.node(),
                 versions=json.loads(os.environ[VERSIONS_VARIABLE]),

@@ -1,11 +1,13 @@
 """Makes a case from named pieces of text: command-line words, or the cells of a table's row."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from machmeter.core import FLOAT8, PRECISIONS, Case
 from machmeter.core.errors import BadInput, check_choice
+from machmeter.core.text import printable
 from machmeter.operations import (
     OPERATIONS,
     addmm_case,
@@ -27,6 +29,18 @@ DTYPE_SPELLINGS = {
     FLOAT8: ("float8", "fp8", "f8", "e4m3", "fp8_e4m3", "float8_e4m3fn"),
 }
 MOST_DIGITS = 18  # an extent must fit in 64 bits
+
+
+def note(text: str) -> None:
+    print(f"machmeter: {printable(text)}", file=sys.stderr)
+
+
+def note_grouped_digits(fields: Mapping[str, str]) -> None:
+    """On a command line, 64,128 is as likely to be meant as two sizes."""
+    for name, text in fields.items():
+        if name not in SETTINGS and re.fullmatch(r"\d+([,.\s]\d{3})+", text):
+            size = parse_extent(name, text)
+            note(f"{name}={text} is read as {size}; for several sizes, give each a row in --cases")
 
 
 def parse_words(operation: str, words: Sequence[str]) -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""Reads cases from a table as people and spreadsheets save it: by column name, in any order."""
+"""Reads cases from a table by column name, in any order, and names whatever it leaves unread."""
 
-import csv
-import io
+import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from machmeter.cli.bench.case_input import (
@@ -11,68 +12,164 @@ from machmeter.cli.bench.case_input import (
     SETTINGS,
     indices_of,
     make_case,
+    note,
+    parse_dtype,
     parse_words,
 )
+from machmeter.cli.bench.table_text import SEPARATORS, Row, has_open_quote, rows_in
 from machmeter.core import Case
 from machmeter.core.errors import BadInput
 
 MOST_CASES = 1000
 MOST_CHARACTERS = 2**22
-SEPARATORS = ",;\t| "
+MOST_LINES = 100_000
+MOST_TITLE_LINES = 100
+LONGEST_HEADER = 4096
 COLUMN_ALIASES = {
     "precision": "dtype",
     "datatype": "dtype",
     "einsum": "equation",
-    "batch": "b",
-    "batchcount": "b",
+    **dict.fromkeys(("batch", "batchcount", "batchsize"), "b"),
 }
-Row = tuple[int, list[str]]  # its line in the file, and its cells
+# Their m, n and k follow other conventions, so reading them would give a different matmul.
+OTHER_FORMATS = {
+    "hipBLASLt's results": r"transA,transB,grouped_gemm,",
+    "a hipBLASLt or rocBLAS log": r"(hipblaslt|rocblas)-bench +-",
+    "TunableOp's results": r"Validator,PT_VERSION,|GemmTunableOp_",
+    "a list of AITER's": r"M,N,K,bias,dtype,outdtype",
+}
 
 
-def read_cases(path: Path, operation: str, given: Mapping[str, str]) -> list[Case]:
-    """`given` comes from the command line, and stands in for absent columns."""
+def read_cases(
+    path: Path, operation: str, given: Mapping[str, str], typed: Collection[str] = ()
+) -> list[Case]:
+    """`given` stands in for absent columns. `typed` names those of it that are no defaults."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MOST_CHARACTERS + 1)
-        if len(text) > MOST_CHARACTERS:
+            lines = file.readlines(MOST_CHARACTERS + 1)
+        if sum(map(len, lines)) > MOST_CHARACTERS or len(lines) > MOST_LINES:
             raise BadInput(f"the file is too large; the limit is {MOST_CASES} cases and 4 MB")
-        header, rows = _find_table(text, operation, given)
-        if not 1 <= len(rows) <= MOST_CASES:
-            raise BadInput(f"it has {len(rows)} cases, and must have 1 to {MOST_CASES}")
-        return [_read_row(row, header, operation, given) for row in rows]
+        for name, pattern in OTHER_FORMATS.items():
+            if re.search(pattern, "".join(lines[:MOST_TITLE_LINES])):
+                raise BadInput(f"this is {name}, which machmeter cannot read; list m, k and n")
+        table = _find_table(lines, operation, given)
+        cases = list(table.cases())
+        if not 1 <= len(cases) <= MOST_CASES:
+            raise BadInput(f"it has {len(cases)} cases, and must have 1 to {MOST_CASES}")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except (BadInput, csv.Error) as error:
+    except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+    if unread := table.unread_columns():
+        note(f"{path}: these columns are ignored: {', '.join(unread)}")
+    if overridden := [name for name in typed if name in table.header]:
+        note(f"{path}: its cells replace the command line's {' and '.join(overridden)}")
+    return cases
 
 
-def _find_table(text: str, operation: str, given: Mapping[str, str]) -> tuple[list[str], list[Row]]:
+@dataclass(frozen=True)
+class Table:
+    operation: str
+    given: Mapping[str, str]
+    separator: str
+    titles: Sequence[str]
+    header: Sequence[str]
+    """The field that each column holds, or "" for one that is not ours."""
+    rows: Sequence[Row]
+
+    def cases(self) -> Iterator[Case]:
+        above: list[Case] = []
+        for row in self.rows:
+            try:
+                self._check_quotes(row)
+                if self._is_total(row, above):
+                    note(f"line {row.line} is taken for a total, and is not run")
+                else:
+                    above.append(self._case(row.cells))
+                    yield above[-1]
+            except BadInput as error:
+                raise BadInput(f"line {row.line}: {error}") from None
+
+    def unread_columns(self) -> list[str]:
+        filled = {place for row in self.rows for place, cell in enumerate(row.cells) if cell}
+        unread = sorted(place for place in filled if not any(self.header[place : place + 1]))
+        return [self.titles[p] or f"number {p + 1}" for p in unread if p < len(self.titles)]
+
+    def _check_quotes(self, row: Row) -> None:
+        """A quote in a note can swallow the rows below it, and a second one can hide that."""
+        hides_a_case = False
+        for inner in rows_in([line.replace('"', "") for line in row.text[1:]], self.separator):
+            with contextlib.suppress(BadInput):
+                hides_a_case |= bool(self._case(inner.cells))
+        if hides_a_case or has_open_quote(row, self.separator):
+            raise BadInput("a quote opens here and is not closed on this line")
+
+    def _is_total(self, row: Row, above: Sequence[Case]) -> bool:
+        """A case may be named "total" too, but its extents are not the sums of those above it."""
+        if not any(re.fullmatch(r"(?i)(grand |sub-?)?totals?:?", cell) for cell in row.cells):
+            return False
+        try:
+            extents = self._case(row.cells).extents
+        except BadInput:
+            return True
+        sums: Counter[str] = Counter()
+        for case in reversed(above):
+            sums.update(case.extents)
+            if all(sums[name] == n for name, n in extents.items() if name in self.header):
+                return True
+        return False
+
+    def _case(self, cells: Sequence[str]) -> Case:
+        if any(cells[len(self.header) :]):
+            raise BadInput("more cells than the header; put quotes round a cell with a separator")
+        fields = {name: c for name, c in zip(self.header, cells, strict=False) if name and c}
+        if self.operation in FIXED_INDICES:
+            return make_case(self.operation, {**self.given, **fields})
+        listed = re.findall(r"[^\s,;]+\s*=\s*[^\s;]*[^\s,;]|[^\s,;]+", fields.pop("extents", ""))
+        fields = {**self.given, **fields, **parse_words(self.operation, listed)}
+        return make_case(self.operation, _for_equation(fields))
+
+
+def _find_table(lines: Sequence[str], operation: str, given: Mapping[str, str]) -> Table:
     """The header is the first row that names the columns, under whichever separator does that."""
     needed = [n for n in FIXED_INDICES.get(operation, ["equation"]) if n not in given]
     for separator in SEPARATORS:
-        rows = _rows(text, separator)
-        for _, cells in rows:
-            header = [_column(cell, operation) for cell in cells]
+        for row in _first_rows(lines, separator):
+            header = [_column(cell, operation) for cell in row.cells]
             if any(header) and all(name in header for name in needed):
-                if twice := [name for name in header if name and header.count(name) > 1]:
-                    raise BadInput(f"there are two columns named {twice[0]!r}")
-                return header, [row for row in rows if row[1] != cells]
+                ((commonest, count),) = Counter(filter(None, header)).most_common(1)
+                if count > 1:
+                    raise BadInput(f"there are two columns named {commonest!r}")
+                below = (r for r in rows_in(lines, separator) if r.line > row.line)
+                rows = [each for each in below if each.cells != row.cells]
+                if len(rows) > 2 * MOST_CASES:
+                    raise BadInput(f"it has {len(rows)} rows; the limit is {MOST_CASES} cases")
+                return _with_type_column(
+                    Table(operation, given, separator, row.cells, header, rows)
+                )
     columns = ", ".join(needed) or "of any extent"
     raise BadInput(f"no header row has the columns {columns}; the file must be CSV in UTF-8")
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for raw in reader:
-        cells = [cell.strip() for cell in raw]
-        is_rule = all(re.fullmatch(r"(:?-{2,}:?)?", cell) for cell in cells)  # empty, or Markdown's
-        is_total = any(re.fullmatch(r"(?i)(grand |sub-?)?totals?:?", cell) for cell in cells)
-        if not (is_rule or is_total or cells[0].startswith(("# ", "```"))):
-            yield reader.line_num, cells
+def _first_rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
+    with contextlib.suppress(BadInput):  # under the wrong separator, a cell may be far too long
+        yield from rows_in([line[:LONGEST_HEADER] for line in lines[:MOST_TITLE_LINES]], separator)
+
+
+def _with_type_column(table: Table) -> Table:
+    """A column named "type" may as well hold "decode" or "prefill", so its cells decide."""
+    titles = [title.lower() for title in table.titles]
+    if "type" in titles and "dtype" not in table.header:
+        place = titles.index("type")
+        for cell in {cell for row in table.rows for cell in row.cells[place : place + 1]}:
+            with contextlib.suppress(BadInput):
+                parse_dtype(cell)
+                header = [*table.header[:place], "dtype", *table.header[place + 1 :]]
+                return replace(table, header=header)
+    return table
 
 
 def _column(title: str, operation: str) -> str:
-    """The field that a column holds, or "" for one that is not ours."""
     name = re.sub(r"[\s_-]", "", title.lower())
     name = COLUMN_ALIASES.get(name, name)
     if operation in FIXED_INDICES:
@@ -80,23 +177,6 @@ def _column(title: str, operation: str) -> str:
     if re.fullmatch("[a-zA-Z]", title):
         return title
     return name if name in (*SETTINGS, "extents") else ""
-
-
-def _read_row(row: Row, header: list[str], operation: str, given: Mapping[str, str]) -> Case:
-    line, cells = row
-    try:
-        if any(cells[len(header) :]):
-            raise BadInput("more cells than the header; put quotes round a cell with a separator")
-        fields = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-        if operation not in FIXED_INDICES:
-            listed = re.findall(
-                r"[^\s,;]+\s*=\s*[^\s;]*[^\s,;]|[^\s,;]+", fields.pop("extents", "")
-            )
-            fields = _for_equation({**given, **fields, **parse_words(operation, listed)})
-            return make_case(operation, fields)
-        return make_case(operation, {**given, **fields})
-    except BadInput as error:
-        raise BadInput(f"line {line}: {error}") from None
 
 
 def _for_equation(fields: dict[str, str]) -> dict[str, str]:

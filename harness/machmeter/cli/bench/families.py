@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from machmeter.cli.bench.case_input import make_case, parse_words
+from machmeter.asv_glue.project import has_config, load_config
+from machmeter.cli.bench.case_input import make_case, note_grouped_digits, parse_words
 from machmeter.cli.bench.case_table import read_cases
+from machmeter.cli.bench.loading import load_package, naming_the_line
 from machmeter.core import Case, Implementation
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.implementations import find, registered
@@ -50,9 +52,11 @@ class Family:
             if self.cases:
                 precision, usual = self.cases[0].precision, self.cases[0].layout
             given = parse_words(self.operation, words)
+            note_grouped_digits(given)
+            typed = [*given, *["dtype"] * bool(dtype), *["layout"] * bool(layout)]
             given |= {"dtype": dtype or precision, "layout": layout or usual}
             cases = (
-                read_cases(table, self.operation, given)
+                read_cases(table, self.operation, given, typed)
                 if table
                 else [make_case(self.operation, given)]
             )
@@ -65,21 +69,29 @@ class Family:
         raise BadInput(f"no case has {having!r} in its label; the first is {cases[0].label}")
 
 
-def suites() -> dict[str, type[Suite]]:
-    """The classes that ship with machmeter, by their names in asv."""
+def suites(package: str = PACKAGE) -> dict[str, type[Suite]]:
+    """A package's classes, by their names in asv."""
     found = {}
-    for entry in pkgutil.iter_modules(importlib.import_module(PACKAGE).__path__):
-        module = importlib.import_module(f"{PACKAGE}.{entry.name}")
+    for entry in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        module = importlib.import_module(entry.name)
         for name, member in inspect.getmembers(module, inspect.isclass):
             if issubclass(member, Suite) and not inspect.isabstract(member):
-                found[f"{entry.name}.{name}"] = member
+                found[f"{entry.name.removeprefix(f'{package}.')}.{name}"] = member
     return found
+
+
+def _projects_suites() -> dict[str, type[Suite]]:
+    """Those of the asv project in the current folder, if there is one."""
+    if not (has_config() and (folder := Path(load_config().benchmark_dir)).is_dir()):
+        return {}
+    with naming_the_line(folder.resolve()):
+        return suites(load_package(folder.resolve()))
 
 
 def family_named(name: str) -> Family:
     if name.lower() in OPERATIONS:
         return Family(operation=name.lower())
-    classes = suites()
+    classes = suites() | _projects_suites()
     wanted = ALIASES.get(name.lower(), name).lower().removesuffix(SUFFIX)
     chosen = next((each for each in classes if each.lower() == wanted), name)
     check_choice("operation or class", chosen, [*OPERATIONS, *ALIASES, *classes])

@@ -1,10 +1,10 @@
 name: Performance gate
 
-# This event runs the base branch's copy of this file, so a pull request cannot edit its way past
-# the approval. It must never be given a secret, a cache or a token that can write.
+# This runs a pull request's code. It must never be given a secret or a token that can write.
+# A fork can edit this file, so also require approval for all external contributors in the
+# repository's Actions settings.
 on:
-  pull_request_target:
-    types: [opened, reopened, synchronize, labeled]
+  pull_request:
 
 permissions:
   contents: read
@@ -18,12 +18,13 @@ jobs:
     runs-on: ubuntu-latest
     permissions: {}
     steps:
-      - name: A fork's commit runs only when a maintainer adds the label, and once for each time
+      # Only someone with write access can re-run a job, and a re-run keeps its commit.
+      - name: A fork's commit runs only when a maintainer re-runs this workflow
         if: >-
           github.event.pull_request.head.repo.full_name != github.repository
-          && !(github.event.action == 'labeled' && github.event.label.name == 'run-gpu')
+          && github.run_attempt == 1
         run: |
-          echo "::error::A maintainer must review this commit, then add the label run-gpu (again)."
+          echo "::error::A maintainer must review this commit, and then choose Re-run all jobs."
           exit 1
 
   gate:
@@ -34,11 +35,13 @@ jobs:
       BASE: ${{ github.event.pull_request.base.sha }}
       HEAD: ${{ github.event.pull_request.head.sha }}
     steps:
-      # The base branch: the benchmarks are its own, and only the project is built from the head.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
+          ref: ${{ github.event.pull_request.head.sha }}
           fetch-depth: 0
-      - run: git fetch origin "$BASE" "$HEAD"
+          persist-credentials: false
+      # The benchmarks are those of the pull request's base. Only the project is built from HEAD.
+      - run: git checkout --detach "$BASE"
       - name: Install machmeter
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"

@@ -1,0 +1,55 @@
+"""What the gate's findings come to, and what they leave out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from machmeter.core.flags import NOT_IN_COMMIT
+from machmeter.gate.verdicts import BLOCKING, Finding, Outcome
+from machmeter.results.record import Record
+
+ORDER = get_args(Outcome)
+
+
+@dataclass(frozen=True)
+class Summary:
+    findings: Sequence[Finding]
+    skipped: Sequence[Record]
+    """There is one for each row that ran at neither commit."""
+    own_ran: bool
+    strict: bool = False
+
+    @property
+    def status(self) -> int:
+        blocking = (*BLOCKING, "unsure") if self.strict else BLOCKING
+        if any(finding.verdict in blocking for finding in self.findings):
+            return 1
+        return 2 if self.gap else 0
+
+    @property
+    def gap(self) -> str:
+        """Says why the findings are no verdict on the project, if they are not."""
+        ran = {finding.implementation for finding in self.findings}
+        for record in sorted(self.skipped, key=lambda each: NOT_IN_COMMIT not in each.flags):
+            is_missing = NOT_IN_COMMIT in record.flags or (record.job.own and not self.own_ran)
+            if is_missing and (name := record.job.implementation) not in ran:
+                return f"{name} ran at neither commit: {record.message}"
+        if not self.findings:
+            return "none of the selected rows can run here, so there is nothing to judge"
+        return ""
+
+    @property
+    def line(self) -> str:
+        counts = Counter(finding.verdict for finding in self.findings)
+        verdicts = ", ".join(f"{counts[each]} {each}" for each in ORDER if counts[each])
+        line = f"{('Passed', 'Failed', 'No verdict')[self.status]}: {verdicts or 'no row ran'}"
+        left_out = {
+            "unsure": counts["unsure"],
+            "with no time at the base": counts["new"],
+            "skipped": len(self.skipped),
+        }
+        if total := sum(left_out.values()):
+            kinds = ", ".join(f"{count} {kind}" for kind, count in left_out.items() if count)
+            line += f". Not judged: {total} of {len(self.findings) + len(self.skipped)} ({kinds})"
+        return line
