@@ -97,7 +97,7 @@ CALLS: dict[str, Callable[[], Hard]] = {
 
 
 def cupti_seconds(hard: Hard) -> float:
-    """The durations of all that one isolated call runs on the GPU, added up."""
+    """The durations of one isolated call's kernels and copies, added up as in `make timers`."""
     filler = torch.empty(256 * MIB if hard.cache == "cold" else 0, dtype=torch.uint8, device="cuda")
     hard.call()  # it may compile
     torch.cuda.synchronize()
@@ -114,7 +114,7 @@ def cupti_seconds(hard: Hard) -> float:
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(str(trace := Path(folder, "trace.json")))
         events = json.loads(trace.read_text())["traceEvents"]
-    on_gpu = [each for each in events if each.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
+    on_gpu = [each for each in events if each.get("cat") in ("kernel", "gpu_memcpy")]
     spans = [0.0]
     for event in sorted(on_gpu, key=lambda each: each["ts"]):
         if "spin_kernel" in event["name"]:

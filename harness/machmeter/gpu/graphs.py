@@ -11,6 +11,12 @@ def node_count(graph: int) -> int:
     return int(call_driver("cuGraphGetNodes", graph)[-1])
 
 
+def has_memcpy(graph: int, among_first: int) -> bool:
+    nodes = call_driver("cuGraphGetNodes", graph, among_first)[0] if among_first else ()
+    memcpy = bindings().CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEMCPY
+    return any(call_driver("cuGraphNodeGetType", node)[0] == memcpy for node in nodes)
+
+
 def last_nodes(stream: int) -> set[int]:
     """The nodes that the next work captured from this stream will depend on."""
     return set(map(int, call_driver("cuStreamGetCaptureInfo", stream)[3] or ()))

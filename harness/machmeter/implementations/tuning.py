@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from machmeter.core import Call
 from machmeter.timing.blocking import queued_seconds
 from machmeter.timing.host import host_seconds
-from machmeter.timing.measure import measure
+from machmeter.timing.measure import seconds_on_gpu
 
 MOST_FINALISTS = 8
 GLANCE_CALLS = 4
@@ -21,7 +21,7 @@ def fastest(candidates: Mapping[int, Call]) -> int:
         keys = sorted((key for key in keys if glances[key] <= close), key=glances.__getitem__)
     if len(keys) == 1:
         return keys[0]
-    return min(keys[:MOST_FINALISTS], key=lambda key: measure(candidates[key]).median)
+    return min(keys[:MOST_FINALISTS], key=lambda key: seconds_on_gpu(candidates[key]))
 
 
 def _glance(call: Call) -> float:

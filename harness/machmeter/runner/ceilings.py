@@ -6,7 +6,7 @@ from machmeter.core import Case
 from machmeter.implementations.adapters import ADAPTERS
 from machmeter.implementations.baselines import torch_matmul
 from machmeter.operations import MATMUL, copy2d_case, matmul_case
-from machmeter.timing.measure import measure
+from machmeter.timing.measure import seconds_on_gpu
 
 COPY_BYTES = 2**28  # far more than L2 holds
 COPY_CASES = tuple(copy2d_case(side, side, "float32") for side in (8192, 16384))
@@ -22,7 +22,7 @@ def copy_rate() -> float:
     size = min(COPY_BYTES, torch.cuda.mem_get_info()[0] // 4)
     src = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
     out = torch.empty_like(src)
-    return 2 * size / measure(lambda: out.copy_(src)).median
+    return 2 * size / seconds_on_gpu(lambda: out.copy_(src))
 
 
 def matmul_rate(precision: str) -> float:
@@ -31,4 +31,4 @@ def matmul_rate(precision: str) -> float:
     a, b = torch.randn(2, side, side, device="cuda").to(case.torch_dtype)
     out = torch.empty_like(a, dtype=case.output_dtype)
     with ADAPTERS["torch"].settings(case):
-        return MATMUL.flops(case) / measure(torch_matmul(case, a, b.T, out)).median
+        return MATMUL.flops(case) / seconds_on_gpu(torch_matmul(case, a, b.T, out))

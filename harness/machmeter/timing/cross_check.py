@@ -2,7 +2,8 @@
 
 import statistics
 
-from machmeter.core.flags import OVERLAP, SLOWER_IN_GRAPH, UNJOINED
+from machmeter.core import Measurement
+from machmeter.core.flags import DISTURBANCES, OVERLAP, SLOWER_IN_GRAPH, UNJOINED
 from machmeter.timing.launches import Launcher, Launches
 
 # A brief look clears most calls. A disagreement counts only if a longer look confirms it.
@@ -13,13 +14,23 @@ GAP_SECONDS = 1.25e-6  # between two kernels, a stream takes this much longer th
 SHARE_ALONE = 0.04
 SHARE_ROTATING = 0.2  # a call alone pays for all the dirty lines that the eviction has left
 SHARE_AS_A_NODE = 0.02
+BATCH_SLACK_SECONDS, BATCH_SHARE = 4e-7, 0.01
 
 
-def disagreement(launcher: Launcher, launches: Launches, seconds: float) -> str:
-    """Returns the flag that says why `seconds` is not the time of one call, or else ""."""
+def disagreement(launcher: Launcher, launches: Launches, measurement: Measurement) -> str:
+    """Returns the flag that says why the figure is not the time of one call, or else ""."""
     if launches.method == "gated" and launches.number == 1:
         return ""  # the figure is itself the independent reading
     before = launcher.workload.before_sample
+    # Another process or a lower clock only ever adds time, and must not be taken for a cause.
+    typical = min if DISTURBANCES & {*measurement.flags} else statistics.median
+    if launches.has_memcpy:
+        # A memcpy is often a little slower as a node. Single calls are too noisy to show that in
+        # every process, and the row would go back and forth between two methods.
+        batch = launcher.on_stream()
+        seconds = typical([batch.rested(before) for _ in range(LOOKS[-1])]) - batch.overhead(before)
+        if typical(measurement.samples) - seconds > BATCH_SLACK_SECONDS + BATCH_SHARE * seconds:
+            return SLOWER_IN_GRAPH
     on_stream = launcher.on_stream(alone=True)
     in_graph = launches if launches.number == 1 else None
     if launches.method == "graph" and not in_graph:
@@ -27,9 +38,13 @@ def disagreement(launcher: Launcher, launches: Launches, seconds: float) -> str:
     overheads = [(each, each.overhead(before)) for each in (on_stream, in_graph) if each]
     for samples in LOOKS:
         rounds = [[each.rested(before) - cost for each, cost in overheads] for _ in range(samples)]
-        alone, *as_graph = map(statistics.median, zip(*rounds, strict=True))
+        alone, *as_graph = (typical(each) for each in zip(*rounds, strict=True))
         rotating = len(launcher.workload.calls) > 1
-        if not (flag := explain(seconds, alone, *as_graph, nodes=launches.nodes, rotates=rotating)):
+        if not (
+            flag := explain(
+                measurement.median, alone, *as_graph, nodes=launches.nodes, rotates=rotating
+            )
+        ):
             break
     return flag
 

@@ -67,7 +67,7 @@ def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Mea
         if not launcher.fits_the_queue:
             flags.append(NOT_CROSS_CHECKED)
             break
-        if not (flag := disagreement(launcher, launches, measurement.median)):
+        if not (flag := disagreement(launcher, launches, measurement)):
             break
         flags.append(flag)
         stays_a_graph = flag == OVERLAP and launches.method == "graph" and launches.number > 1

@@ -10,7 +10,7 @@ from typing import Self
 import torch
 
 from machmeter.core import Call, Method
-from machmeter.gpu.graphs import node_count
+from machmeter.gpu import graphs
 from machmeter.gpu.torch_private import spin
 from machmeter.timing.blocking import QueueDrained, queued_seconds
 from machmeter.timing.capture import capture, capture_whole
@@ -39,14 +39,15 @@ class Launches:
     queueing: float
     nodes: int = 0
     """In a graph, each call has this many."""
+    has_memcpy: bool = False
 
     @classmethod
     def of_graph(cls, graph: torch.cuda.CUDAGraph, number: int, before: Call = nothing) -> Self:
         for _ in range(2):  # the first launch builds and uploads it
             before()
             queueing = host_seconds([graph.replay])
-        nodes = node_count(graph.raw_cuda_graph()) // number
-        return cls("graph", [graph.replay], number, queueing, nodes)
+        nodes = graphs.node_count(raw := graph.raw_cuda_graph()) // number
+        return cls("graph", [graph.replay], number, queueing, nodes, graphs.has_memcpy(raw, nodes))
 
     def seconds_a_call(self, before: Call = nothing) -> float:
         everywhere = self.method == "gated"  # all of a graph's work ends with it

@@ -42,6 +42,12 @@ def measure(
     return measurement
 
 
+def seconds_on_gpu(fn: Call) -> float:
+    """For the harness's own calls, whose flags are no concern of the user's."""
+    with _on_the_gpu():
+        return time_on_device(Workload([fn])).median
+
+
 def check_cache(cache: Cache, device: str) -> None:
     check_choice("cache state", cache, get_args(Cache))
     if cache == "cold" and device == "cpu":
