@@ -2,7 +2,7 @@
 
 from machmeter import Suite, matmul_case
 
-from . import llama3, tccg, ttc
+from . import llama3, nn, nn_libraries, tccg, ttc
 
 
 class Tccg(Suite):
@@ -53,3 +53,87 @@ class Batched(Suite):
         matmul_case(64, 64, 64, "float64", batch=1024),
         matmul_case(1024, 1024, 1024, "float16", batch=8),
     )
+
+
+# The operations of nn.py, at the sizes of Llama 3 8B and, for the experts, Qwen3-30B-A3B.
+TORCH = ("torch", "compile")
+WITH_LIGER = (*TORCH, "liger")
+WITH_SDPA = (*TORCH, *nn_libraries.SDPA_BACK_ENDS)
+HIDDEN = {"rows": [32, 8192], "width": 4096, "dtype": "bfloat16"}
+LOGITS = {"rows": 1024, "vocabulary": 128_256, "dtype": "bfloat16"}
+HEADS = {"heads": 32, "kv_heads": 8, "head_size": 128, "dtype": "bfloat16"}
+
+
+class Attention(Suite):
+    implementations = WITH_SDPA
+    cases = (
+        *nn.attention.cases(batch=1, queries=2048, keys=2048, **HEADS),
+        *nn.attention.cases(batch=16, queries=1, keys=4096, **HEADS),
+    )
+
+
+class AttentionFwdBwd(Suite):
+    implementations = WITH_SDPA
+    cases = nn.attention_fwd_bwd.cases(batch=1, tokens=2048, **HEADS)
+
+
+class RmsNorm(Suite):
+    implementations = WITH_LIGER
+    cases = nn.rms_norm.cases(**HIDDEN)
+
+
+class AddRmsNorm(Suite):
+    implementations = WITH_LIGER
+    cases = nn.add_rms_norm.cases(**HIDDEN)
+
+
+class RmsNormFwdBwd(Suite):
+    implementations = WITH_LIGER
+    cases = nn.rms_norm_fwd_bwd.cases(rows=8192, width=4096, dtype="bfloat16")
+
+
+class LayerNorm(Suite):
+    implementations = WITH_LIGER
+    cases = nn.layer_norm.cases(**HIDDEN)
+
+
+class Softmax(Suite):
+    implementations = WITH_LIGER
+    cases = nn.softmax.cases(**HIDDEN)
+
+
+class CrossEntropy(Suite):
+    implementations = WITH_LIGER
+    cases = nn.cross_entropy.cases(**LOGITS)
+
+
+class CrossEntropyFwdBwd(Suite):
+    implementations = WITH_LIGER
+    cases = nn.cross_entropy_fwd_bwd.cases(**LOGITS)
+
+
+class SwiGlu(Suite):
+    implementations = WITH_LIGER
+    cases = nn.swiglu.cases(rows=[32, 4096], width=14336, dtype="bfloat16")
+
+
+class Rope(Suite):
+    implementations = WITH_LIGER
+    cases = nn.rope.cases(tokens=8192, **HEADS)
+
+
+class LinearGelu(Suite):
+    implementations = TORCH
+    cases = nn.linear_gelu.cases(m=[32, 4096], k=4096, n=14336, dtype="bfloat16")
+
+
+class ScaledMatmul(Suite):
+    vendor = "torch-fused"
+    implementations = (*TORCH, vendor)
+    cases = nn.scaled_matmul.cases(m=[32, 4096], k=4096, n=4096, dtype=["float8_e4m3", "int8"])
+
+
+class GroupedGemm(Suite):
+    vendor = "torch-fused"
+    implementations = (*TORCH, vendor)
+    cases = nn.grouped_gemm.cases(groups=128, m=8192, k=2048, n=768, dtype="bfloat16")

@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from machmeter import Case
 from machmeter.cli.bench.families import family_named
 from machmeter.core.errors import BadInput
-from machmeter.operations import OPERATIONS
+from machmeter.operations import BUILT_IN
 from machmeter.operations.equations import axes_of
 from machmeter_kernels import _gpu
 from machmeter_kernels.batched_matmul import batched_matmul
@@ -96,7 +96,7 @@ def _widths(instructions: str, text: str) -> list[int]:
 def call_for(case: Case) -> Callable[[], None]:
     tensors = [
         torch.empty_strided(layout.shape, layout.strides, dtype=case.torch_dtype, device="meta")
-        for layout in OPERATIONS[case.operation].layouts(case)
+        for layout in BUILT_IN[case.operation].layouts(case)
     ]
     tf32 = case.precision == "tf32"
     if case.operation == "copy2d":

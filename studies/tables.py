@@ -18,7 +18,7 @@ from machmeter.core import Job
 from machmeter.gpu.device import choose_device
 from machmeter.gpu.nvml import gpu_is_present
 from machmeter.implementations import find
-from machmeter.operations import OPERATIONS
+from machmeter.operations import BUILT_IN
 from machmeter.results.metrics import Ceilings
 from machmeter.runner import ceilings
 from machmeter.runner.jobs import run_job
@@ -45,7 +45,7 @@ def time_row(suite: Suite, label: str, name: str) -> float | str:
 
 def limit(case: Case) -> float | str:
     """The roofline of a matmul. For a copy, it is a plain one of as many bytes with a cold L2."""
-    operation, precision = OPERATIONS[case.operation], case.precision
+    operation, precision = BUILT_IN[case.operation], case.precision
     moved = operation.bytes_moved(case)
     if flops := operation.flops(case):
         peaks = Ceilings(copy_rate(), {precision: matmul_rate(precision)})

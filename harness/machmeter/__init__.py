@@ -8,6 +8,7 @@ from machmeter.core import Case, Implementation, Measurement, Stage
 from machmeter.core.errors import Unavailable, WrongResult
 
 if TYPE_CHECKING:
+    from machmeter.direct import check, compare
     from machmeter.implementations import implementation
     from machmeter.implementations.libraries import preload
     from machmeter.implementations.subject import load
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
         contraction_case,
         copy2d_case,
         matmul_case,
+        operation,
         transpose_case,
     )
     from machmeter.results.compare import judge, process_medians
@@ -25,13 +27,17 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Case", "Implementation", "Measurement", "Stage", "Suite", "Unavailable", "WrongResult",
-    "__version__", "addmm_case", "contraction_case", "copy2d_case", "implementation", "judge",
-    "load", "matmul_case", "measure", "preload", "process_medians", "transpose_case",
+    "__version__", "addmm_case", "check", "compare", "contraction_case", "copy2d_case",
+    "implementation", "judge", "load", "matmul_case", "measure", "operation", "preload",
+    "process_medians", "transpose_case",
 ]  # fmt: skip
 
 # Every asv command imports this package for its plugin, and most need not wait for torch or SciPy.
 _LOADED_ON_USE = {
     "Suite": "runner.suite",
+    "check": "direct",
+    "compare": "direct",
+    "operation": "operations",
     "implementation": "implementations",
     "judge": "results.compare",
     "load": "implementations.subject",

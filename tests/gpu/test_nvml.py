@@ -9,10 +9,11 @@ import pytest
 from machmeter.core import Measurement
 from machmeter.gpu import nvml
 from machmeter.gpu.peaks import Peaks
-from machmeter.operations import OPERATIONS, copy2d_case
+from machmeter.operations import copy2d_case
 from machmeter.results.record import Record, job_named
 from machmeter.runner.limits import check_rate
 from machmeter.timing.device import retry_while_disturbed
+from machmeter.validation.checker import Work
 
 UNSUPPORTED, ABSENT = pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound
 
@@ -43,7 +44,7 @@ def test_a_gb10_has_no_memory_clock_and_no_bus_width(replies):
     assert nvml.top_speeds("u") == (3.003e9, math.inf)
     timed = Measurement(samples=[1e-3], number=1, method="graph", card=state)
     peaks = Peaks(math.inf, nvml.top_speeds("u")[1], 2**20)
-    check_rate(OPERATIONS["copy2d"], copy2d_case(4096, 4096, "float32"), "hot", timed, peaks)
+    check_rate(Work(0, 2**27), copy2d_case(4096, 4096, "float32"), "hot", timed, peaks)
 
 
 def test_a_driver_before_535_has_another_name_for_throttling(replies):

@@ -10,6 +10,7 @@ from machmeter.core.errors import ImpossibleRate
 from machmeter.gpu.peaks import Peaks
 from machmeter.operations import OPERATIONS, contraction_case, copy2d_case, matmul_case
 from machmeter.runner import limits
+from machmeter.validation.checker import Work
 from support import measured
 
 PEAKS = Peaks(flops_per_second=1e15, bytes_per_second=4e12, l2_bytes=50 * 2**20)
@@ -28,9 +29,11 @@ COPY = copy2d_case(2048, 2048, "float32")  # 32 MiB of traffic
     ],
 )
 def test_a_rate_above_the_peak_is_no_result(case, cache, seconds, excess):
+    operation = OPERATIONS[case.operation]
+    work = Work(operation.flops(case), operation.bytes_moved(case))
     measurement = Measurement(samples=[seconds], number=64, method="graph")
     with pytest.raises(ImpossibleRate, match=excess) if excess else contextlib.nullcontext():
-        limits.check_rate(OPERATIONS[case.operation], case, cache, measurement, PEAKS)
+        limits.check_rate(work, case, cache, measurement, PEAKS)
 
 
 @pytest.mark.gpu

@@ -68,7 +68,7 @@ def test_one_bad_call_in_ten_is_rejected(case, pattern, device):
 
     with trial_of(case, prepare, device) as trial:
         with pytest.raises(WrongResult, match="in repeated calls"):
-            trial._validator.check_many_calls(trial._run_once)
+            trial.check_many_calls()
         with pytest.raises(WrongResult):
             trial.measure()
 
@@ -159,4 +159,4 @@ def test_no_right_library_is_rejected_on_hard_inputs(m, k, n, precision, layout,
     for case, name in itertools.product(cases, ["torch", *libraries]):
         if name in {each.name for each in registered(case.operation)}:
             with contextlib.suppress(Unavailable), trial_of(case, name, device) as trial:
-                trial._validator.check_hard_inputs(trial._run_once)
+                trial.check_hard_inputs()

@@ -1,12 +1,13 @@
 """The types that the rest of the harness passes around. Importing them does not import torch."""
 
 from machmeter.core.case import FLOAT8, PRECISIONS, Case, Layout, Operation, Probe
+from machmeter.core.declaration import Declaration
 from machmeter.core.implementation import Accuracy, Call, Details, Implementation, Prepare, Stage
 from machmeter.core.job import VENDOR, Cache, Iterations, Job
 from machmeter.core.measurement import METHOD_VERSION, SAMPLES, GpuState, Measurement, Method
 
 __all__ = [
     "FLOAT8", "METHOD_VERSION", "PRECISIONS", "SAMPLES", "VENDOR", "Accuracy", "Cache", "Call",
-    "Case", "Details", "GpuState", "Implementation", "Iterations", "Job", "Layout", "Measurement",
-    "Method", "Operation", "Prepare", "Probe", "Stage",
+    "Case", "Declaration", "Details", "GpuState", "Implementation", "Iterations", "Job", "Layout",
+    "Measurement", "Method", "Operation", "Prepare", "Probe", "Stage",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ import importlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.core.implementation import Accuracy
@@ -32,8 +32,12 @@ class Case:
     equation: str = ""
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The strides of any operand that does not follow the layout, by the operand's name."""
+    settings: Mapping[str, Any] | None = None
+    """Only a declared operation's case has these. Its precision is its `dtype`, if it has one."""
 
     def __post_init__(self) -> None:
+        if self.settings is not None:
+            return
         if self.operation:
             check_choice("precision", self.precision, (*PRECISIONS, FLOAT8))
         if self.precision == FLOAT8 and self.operation != "matmul":

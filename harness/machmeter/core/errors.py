@@ -35,6 +35,10 @@ class BadInput(ValueError):
     """Something that the user typed or saved cannot be used."""
 
 
+class BadDeclaration(BadInput):
+    """An operation's inputs or reference cannot serve, whatever the implementation."""
+
+
 OUTCOMES = (WrongResult, Unavailable, Failed, BadInput)
 
 

@@ -6,10 +6,12 @@ DISTURBANCES = frozenset({THROTTLED, SHARED})
 THROTTLING_UNKNOWN = "throttling unknown"
 SHARING_UNKNOWN = "sharing unknown"
 TOO_LARGE = "too large"
+BAD_DECLARATION = "bad declaration"
 NOT_IN_COMMIT = "not in this commit"
 
 NO_EXACT_CHECK = "no exact check"
 NO_NAN_CHECK = "no NaN check"
+OWN_COMPARISON = "own comparison"
 
 OVERLAP = "calls overlap"
 UNJOINED = "unjoined stream"
@@ -33,5 +35,7 @@ ADVICE = {
 
 
 def is_declared(flag: str) -> bool:
-    """Whether the flag says that validation was relaxed at the implementation's request."""
-    return flag in (NO_EXACT_CHECK, NO_NAN_CHECK) or flag.startswith("accumulates in ")
+    """Whether the flag says that validation was relaxed on request."""
+    return flag in (NO_EXACT_CHECK, NO_NAN_CHECK, OWN_COMPARISON) or flag.startswith(
+        "accumulates in "
+    )

@@ -2,11 +2,25 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import torch
+import torch.utils._python_dispatch
+import torch.utils._pytree
 
 spin: Callable[[int], None] = torch.cuda._sleep  # launches a kernel that takes so many cycles
-scaled_mm = torch._scaled_mm
+scaled_mm, int_mm = torch._scaled_mm, torch._int_mm
+pytree: Any = torch.utils._pytree  # it flattens nested lists and dictionaries of tensors
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Each write in place raises it."""
+    return tensor._version
+
+
+def writes_its_arguments(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
 
 
 def abandon_pool(pool: "torch.cuda._POOL_HANDLE") -> None:

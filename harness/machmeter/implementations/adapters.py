@@ -73,7 +73,7 @@ def _cupy_settings(case: Case) -> Iterator[None]:
     cupy = require("cupy")
     with ExitStack() as undo:
         undo.callback(cupy.get_default_memory_pool().free_all_blocks)
-        if "," in case.equation:  # only matmuls need cuBLAS, which is slow to start
+        if "," in case.equation or case.settings is not None:  # cuBLAS is slow to start
             tf32 = case.precision == "tf32"
             # CuPy's own switch governs plain matmuls, and the handle's mode batched ones.
             linalg = cupy._core._routines_linalg
@@ -94,13 +94,13 @@ def _cupy_view(tensor: torch.Tensor) -> Any:
         raise Unavailable("CuPy has no float8")
     if tensor.dtype == torch.bfloat16:
         require("ml_dtypes")
-    return require("cupy").from_dlpack(tensor)
+    return require("cupy").from_dlpack(tensor.detach())
 
 
 def _numpy_view(tensor: torch.Tensor) -> Any:
     if tensor.dtype in (torch.bfloat16, torch.float8_e4m3fn):
         raise Unavailable(f"NumPy has no {str(tensor.dtype).removeprefix('torch.')}")
-    return tensor.numpy()
+    return tensor.detach().numpy()
 
 
 ADAPTERS = {

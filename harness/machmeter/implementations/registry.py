@@ -1,20 +1,26 @@
 """Implementations by operation and name."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from machmeter.core import Implementation, Prepare
-from machmeter.core.errors import check_choice
+import torch
+
+from machmeter.core import VENDOR, Call, Case, Declaration, Implementation, Prepare
+from machmeter.core.errors import BadInput, check_choice
 from machmeter.implementations.adapters import ADAPTERS
-from machmeter.operations import OPERATIONS
+from machmeter.operations import operation_named
+from machmeter.operations.declared import is_redefinition
 
 P = TypeVar("P", bound=Prepare)
+COMPILE_SECONDS = 600
 
-_REGISTRY: dict[str, dict[str, Implementation]] = {name: {} for name in OPERATIONS}
+_REGISTRY: dict[str, dict[str, Implementation]] = defaultdict(dict)
 
 
 def implementation(
-    operation: str,
+    operation: str | Declaration,
     *,
     name: str,
     arrays: str = "torch",
@@ -24,19 +30,20 @@ def implementation(
     accumulates: str = "",
     exact: bool = True,
 ) -> Callable[[P], P]:
-    """Register `prepare(case, *inputs, out)`, which returns the zero-argument call to time."""
-    check_choice("operation", operation, OPERATIONS)
+    """Register `prepare(case, *arguments)`, which returns the zero-argument call to time."""
+    target = operation if isinstance(operation, Declaration) else operation_named(operation)
+    if isinstance(target, Declaration) and name == VENDOR:
+        raise BadInput(f"{VENDOR!r} is the reference of {target.name}; choose another name")
     check_choice("array library", arrays, ADAPTERS)
 
     def register(prepare: P) -> P:
-        # Running the same module again, as a notebook does, replaces its own entry.
-        taken = _REGISTRY[operation].get(name)
-        if taken and taken.prepare.__module__ != prepare.__module__:
+        taken = _REGISTRY[target.name].get(name)
+        if taken and not is_redefinition(taken.prepare, prepare):
             owner = taken.prepare.__module__
-            raise ValueError(f"{operation} already has an implementation {name!r}, in {owner}")
-        _REGISTRY[operation][name] = Implementation(
+            raise ValueError(f"{target.name} already has an implementation {name!r}, in {owner}")
+        _REGISTRY[target.name][name] = Implementation(
             name=name,
-            operation=operation,
+            operation=target.name,
             arrays=arrays,
             prepare=prepare,
             synchronises=synchronises,
@@ -51,10 +58,27 @@ def implementation(
 
 
 def registered(operation: str) -> list[Implementation]:
-    return list(_REGISTRY[operation].values())
+    target = operation_named(operation)
+    automatic = _of_the_reference(target) if isinstance(target, Declaration) else ()
+    return list(({each.name: each for each in automatic} | _REGISTRY[target.name]).values())
 
 
 def find(operation: str, name: str) -> Implementation:
-    check_choice("operation", operation, OPERATIONS)
-    check_choice(f"{operation} implementation", name, _REGISTRY[operation])
-    return _REGISTRY[operation][name]
+    known = {each.name: each for each in registered(operation)}
+    check_choice(f"{operation} implementation", name, known)
+    return known[name]
+
+
+@functools.cache
+def _of_the_reference(declaration: Declaration) -> tuple[Implementation, ...]:
+    def eager(case: Case, *inputs: Any) -> Call:
+        return functools.partial(declaration.reference, *inputs)
+
+    def compiled(case: Case, *inputs: Any) -> Call:
+        return functools.partial(torch.compile(declaration.reference, dynamic=False), *inputs)
+
+    named = functools.partial(Implementation, operation=declaration.name)
+    return (
+        named(name=VENDOR, prepare=eager),
+        named(name="compile", prepare=compiled, build_seconds=COMPILE_SECONDS),
+    )

@@ -56,7 +56,8 @@ def is_own(implementation: Implementation) -> bool:
     """Whether it belongs to the project that is measured. The other built-in ones are libraries."""
     prepare = getattr(implementation.prepare, "func", implementation.prepare)
     module = getattr(prepare, "__module__", None) or ""
-    return module.endswith(".our_kernels") or not module.startswith(f"{__package__}.")
+    is_library = module.startswith(f"{__package__}.") or module.endswith(".nn_libraries")
+    return module.endswith(".our_kernels") or not is_library
 
 
 def _is_installed_here(module_name: str) -> bool:

@@ -2,17 +2,22 @@
 
 from machmeter.operations.addmm import ADDMM, addmm_case
 from machmeter.operations.copy2d import COPY2D, copy2d_case
+from machmeter.operations.declared import OPERATIONS, operation, operation_named
 from machmeter.operations.equations import CONTRACTION, TRANSPOSE, contraction_case, transpose_case
 from machmeter.operations.matmul import MATMUL, matmul_case
 
 __all__ = [
+    "BUILT_IN",
     "MATMUL",
     "OPERATIONS",
     "addmm_case",
     "contraction_case",
     "copy2d_case",
     "matmul_case",
+    "operation",
+    "operation_named",
     "transpose_case",
 ]
 
-OPERATIONS = {each.name: each for each in (MATMUL, CONTRACTION, COPY2D, TRANSPOSE, ADDMM)}
+BUILT_IN = {each.name: each for each in (MATMUL, CONTRACTION, COPY2D, TRANSPOSE, ADDMM)}
+OPERATIONS.update(BUILT_IN)

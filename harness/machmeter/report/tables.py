@@ -1,6 +1,7 @@
 """Prints records as a table, JSON, CSV or Markdown. Names and messages stay text in each."""
 
 import csv
+import html
 import json
 import statistics
 import sys
@@ -40,6 +41,12 @@ def print_records(records: Sequence[Record], style: str, *, stored: bool = False
             print(table_of(list(map(cells, shown)), markdown=markdown))
         bullet, escape = ("- ", text.markdown) if markdown else ("", text.printable)
         print("".join(f"\n{bullet}{escape(line)}" for line in messages(records)))
+
+
+def html_of(records: Sequence[Record]) -> str:
+    lines = [_bench_cells(record) for record in records]
+    table = tabulate(lines, "keys", "html", disable_numparse=True)  # it escapes the cells
+    return str(table) + "".join(f"<p>{html.escape(line)}</p>" for line in messages(records))
 
 
 def bench_fields(record: Record) -> dict[str, Any]:

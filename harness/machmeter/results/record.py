@@ -56,6 +56,10 @@ class Record:
     changes: tuple[str, ...] = ()
 
     @property
+    def implementation(self) -> str:
+        return self.job.implementation
+
+    @property
     def has_failed(self) -> bool:
         return self.status in ("wrong", "error")
 
@@ -104,6 +108,8 @@ def _job_of(stored: Mapping[str, Any]) -> Job:
         layout=stored.get("layout", ""),
         equation=stored.get("equation", ""),
         strides={name: tuple(steps) for name, steps in stored.get("strides", {}).items()},
+        settings=(settings := stored.get("settings"))
+        and {name: tuple(each) if type(each) is list else each for name, each in settings.items()},
     )
     return Job(
         case=case,

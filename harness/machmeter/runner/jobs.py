@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from machmeter.core import Implementation, Job
+from machmeter.core import Declaration, Implementation, Job
 from machmeter.core.errors import (
+    BadDeclaration,
     Failed,
     ImpossibleRate,
     NotInCommit,
@@ -16,11 +17,12 @@ from machmeter.core.errors import (
     WrongResult,
     one_line,
 )
-from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
+from machmeter.core.flags import BAD_DECLARATION, NOT_IN_COMMIT, TOO_LARGE
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.subject import check_origins
-from machmeter.operations import OPERATIONS
+from machmeter.operations import BUILT_IN, OPERATIONS
 from machmeter.results.record import Record, Status
+from machmeter.runner.repeat import command_for
 from machmeter.runner.trial import Trial
 from machmeter.runner.worker import isolated
 
@@ -29,6 +31,7 @@ OUTCOMES: dict[type[Exception], tuple[Status, tuple[str, ...]]] = {
     Unavailable: ("skipped", ()),
     WrongResult: ("wrong", ()),
     TooLarge: ("skipped", (TOO_LARGE,)),
+    BadDeclaration: ("error", (BAD_DECLARATION,)),
     ImpossibleRate: ("error", ("above peak",)),
 }
 
@@ -39,19 +42,23 @@ def run_job(job: Job, find: Callable[[], Implementation]) -> Record:
     A process that has already started CUDA cannot fork, so it runs the job itself with no timeout.
     """
     if cuda_has_started():
-        return _attempt(job, find)
+        return attempt(job, find)
     try:
-        return isolated(lambda: _attempt(job, find), job.timeout)
+        return isolated(lambda: attempt(job, find), job.timeout)
     except Failed as failure:
         return _record(job, "error", message=str(failure))
 
 
-def _attempt(job: Job, find: Callable[[], Implementation]) -> Record:
+def attempt(
+    job: Job, find: Callable[[], Implementation], unregistered: Declaration | None = None
+) -> Record:
+    """Runs the job in this process."""
     if job.benchmark:  # asv keeps standard error, and shows it on request
         faulthandler.enable(2)
     try:
         chosen = find()
-        trial = Trial(job.case, chosen, device=job.device, cache=job.cache, overhead=job.overhead)
+        settings: dict[str, Any] = {"device": job.device, "cache": job.cache}
+        trial = Trial(job.case, chosen, overhead=job.overhead, operation=unregistered, **settings)
         with closing(trial):
             measurement = trial.measure(allow_graph=job.allow_graph, iterations=job.iterations)
         check_origins()  # a call may import more
@@ -67,12 +74,17 @@ def _attempt(job: Job, find: Callable[[], Implementation]) -> Record:
         status, flags = next(matching, ("error", ()))
         if job.benchmark and status == "error":
             traceback.print_exc()
-        return _record(job, status, message=one_line(error), flags=flags)
+        message, operation = one_line(error), OPERATIONS.get(job.case.operation)
+        if status == "wrong" and isinstance(operation, Declaration) and not unregistered:
+            message += f". To repeat it: {command_for(job, operation, chosen)}"
+        return _record(job, status, message=message, flags=flags)
     timed = {"seconds": measurement.median, "quartiles": measurement.quartiles}
-    return _record(job, "ok", **vars(measurement), **timed)
+    return _record(job, "ok", **vars(measurement), **timed, **trial.work._asdict())
 
 
 def _record(job: Job, status: Status, **fields: Any) -> Record:
-    operation = OPERATIONS[job.case.operation]
-    flops, moved = operation.flops(job.case), operation.bytes_moved(job.case)
-    return Record(job=job, status=status, flops=flops, bytes=moved, **fields)
+    """A declared operation's work is known only once its inputs have been made."""
+    if job.case.settings is None:
+        operation = BUILT_IN[job.case.operation]
+        fields |= {"flops": operation.flops(job.case), "bytes": operation.bytes_moved(job.case)}
+    return Record(job=job, status=status, **fields)

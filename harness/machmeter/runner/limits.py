@@ -7,17 +7,18 @@ from machmeter.core import Cache, Case, Measurement, Operation
 from machmeter.core.errors import ImpossibleRate, TooLarge
 from machmeter.gpu.peaks import Peaks
 from machmeter.timing import cold
+from machmeter.validation.checker import Work
 
 
 def check_rate(
-    operation: Operation, case: Case, cache: Cache, measurement: Measurement, peaks: Peaks
+    work: Work, case: Case, cache: Cache, measurement: Measurement, peaks: Peaks
 ) -> None:
     """Right answers that come faster than physics allows mean that timed calls skipped work."""
     # L2 can hold part of a hot call's traffic, and put off the last writes of a cold sample.
     spared = peaks.l2_bytes / (1 if cache == "hot" else measurement.number)
     for amount, peak, unit in (
-        (operation.flops(case), peaks.flops_per_second, "TFLOP/s"),
-        (operation.bytes_moved(case) - spared, peaks.bytes_per_second, "TB/s"),
+        (work.flops, peaks.flops_per_second, "TFLOP/s"),
+        (work.bytes - spared, peaks.bytes_per_second, "TB/s"),
     ):
         if (rate := amount / measurement.median) > peak:
             raise ImpossibleRate(

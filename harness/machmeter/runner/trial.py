@@ -2,15 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 import torch
 
-from machmeter.core import Cache, Call, Case, Implementation, Iterations, Measurement, Stage
+from machmeter.core import (
+    Cache,
+    Call,
+    Case,
+    Declaration,
+    Implementation,
+    Iterations,
+    Measurement,
+    Operation,
+    Stage,
+)
 from machmeter.core.errors import Unavailable
 from machmeter.gpu.device import choose_device, synchronise, timing_stream
 from machmeter.gpu.peaks import physical_peaks
+from machmeter.gpu.torch_private import pytree
 from machmeter.implementations.adapters import ADAPTERS, one_thread
 from machmeter.implementations.libraries import require
 from machmeter.operations import OPERATIONS
@@ -21,6 +31,8 @@ from machmeter.timing.host import time_each_call, time_on_host
 from machmeter.timing.launches import MOST_QUEUED_CALLS
 from machmeter.timing.measure import check_cache
 from machmeter.timing.workload import Workload, run_all
+from machmeter.validation.checker import Checker
+from machmeter.validation.declared import DeclaredValidator
 from machmeter.validation.validator import Validator
 
 
@@ -38,6 +50,7 @@ class Trial:
         device: str | None = None,
         cache: Cache = "hot",
         overhead: bool = False,
+        operation: Operation | Declaration | None = None,
     ) -> None:
         if implementation.operation != case.operation:
             raise ValueError(f"{implementation.name} does not implement {case.operation}")
@@ -45,11 +58,11 @@ class Trial:
         check_cache(cache, self._device)
         self._case, self._implementation = case, implementation
         self._cache, self._overhead = cache, overhead
-        self._operation = OPERATIONS[case.operation]
-        self._bytes = self._operation.bytes_moved(case)
+        self._operation = operation or OPERATIONS[case.operation]
         with ExitStack() as undo:
             self._prepare(undo)
-            self._validator.check_exact(self._run_once)
+            self.work = self._validator.work
+            self._validator.check_first(self._run_once)
             self._error = self._validator.check_random(self._run_once, "before timing")
             self._undo = undo.pop_all()
 
@@ -63,17 +76,24 @@ class Trial:
         if iterations and not (self._overhead and self._cache == "hot"):
             raise ValueError("iterations can be set for hot overheads only")
         measurement = self._time(allow_graph, iterations)
-        flags = measurement.flags + self._validator.accuracy.flags
+        flags = measurement.flags + self._validator.flags
         if not self._overhead:  # these come last, so that they cannot move the figure
-            self._validator.check_hard_inputs(self._run_once)
-            self._validator.check_many_calls(self._run_once)
+            self.check_hard_inputs()
+            self.check_many_calls()
         if self._device == "cuda" and not self._overhead:
             peaks = physical_peaks(self._case.precision)
-            limits.check_rate(self._operation, self._case, self._cache, measurement, peaks)
-            if self._cache == "hot" and self._bytes <= peaks.l2_bytes:
+            least = self._validator.least_work
+            limits.check_rate(least, self._case, self._cache, measurement, peaks)
+            if self._cache == "hot" and self.work.bytes <= peaks.l2_bytes:
                 flags += ("fits in L2",)
-        details = self._calls[0].details if isinstance(self._calls[0], Stage) else {}
+        details = self._stages[0].details
         return dataclasses.replace(measurement, error=self._error, flags=flags, details=details)
+
+    def check_hard_inputs(self) -> None:
+        self._validator.check_hard_inputs(self._run_once)
+
+    def check_many_calls(self) -> None:
+        self._validator.check_many_calls(self._run_once)
 
     def close(self) -> None:
         self._undo.close()
@@ -84,36 +104,54 @@ class Trial:
         if device not in adapter.devices:
             raise Unavailable(f"{arrays} does not run on {device}")
         require(arrays)
-        limits.check_memory(self._operation, case, device, self._cache)
         if device == "cuda":
             undo.callback(torch.cuda.empty_cache)
         undo.enter_context(timing_stream() if device == "cuda" else one_thread())
         undo.enter_context(adapter.settings(case))
 
-        copies = cold.copies_needed(self._bytes) if self._cache == "cold" else 1
-        accuracy = self._implementation.accuracy
-        self._validator = Validator(self._operation, case, device, copies, accuracy)
-        self._calls: list[Call] = []
+        self._validator = self._make_validator()
+        self._stages: list[Stage] = []
         undo.callback(self._release)
-        for copy in range(copies):
-            arguments = map(adapter.view, self._validator.tensors(copy))
+        for copy in range(self._validator.copies):
+            tensors = self._validator.arguments(copy)
+            arguments = pytree.tree_map_only(torch.Tensor, adapter.view, tensors)
             prepared = self._implementation.prepare(case, *arguments)
             if isinstance(prepared, AbstractContextManager):
                 prepared = undo.enter_context(prepared)
             if not callable(prepared):
                 name, got = self._implementation.name, type(prepared).__name__
                 raise TypeError(f"{name} must return the call to time, but returned {got}")
-            self._calls.append(prepared)
+            stage = prepared if isinstance(prepared, Stage) else Stage(prepared)
+            watched = self._validator.watching(copy, stage.call)
+            self._stages.append(dataclasses.replace(stage, call=watched))
+
+    def _make_validator(self) -> Checker:
+        operation, case, device = self._operation, self._case, self._device
+        accuracy = self._implementation.accuracy
+
+        def copies_for(bytes_a_call: int) -> int:
+            return cold.copies_needed(bytes_a_call) if self._cache == "cold" else 1
+
+        if isinstance(operation, Declaration):
+            return DeclaredValidator(operation, case, device, copies_for, accuracy)
+        limits.check_memory(operation, case, device, self._cache)
+        return Validator(operation, case, device, copies_for(operation.bytes_moved(case)), accuracy)
 
     def _release(self) -> None:
-        del self._validator, self._calls
+        del self._validator, self._stages
 
     def _time(self, allow_graph: bool, iterations: Iterations | None) -> Measurement:
-        calls: Sequence[Call] = [c.call if isinstance(c, Stage) else c for c in self._calls]
+        calls = [stage.call for stage in self._stages]
         workload = (
-            cold.cold_workload(calls, self._bytes) if self._cache == "cold" else Workload(calls)
+            cold.cold_workload(calls, max(self.work.bytes, 1))
+            if self._cache == "cold"
+            else Workload(calls)
         )
-        workload = dataclasses.replace(workload, after_timing=self._check_replay)
+        workload = dataclasses.replace(
+            workload.with_reset(self._validator.reset),
+            after_timing=self._check_replay,
+            after_capture=self._validator.keep_results,
+        )
         if iterations:
             drain = functools.partial(synchronise, self._device)
             return time_each_call(workload, iterations, drain=drain, most_calls=MOST_QUEUED_CALLS)
@@ -130,8 +168,8 @@ class Trial:
         self._error = max(self._error, error)
 
     def _run_once(self) -> None:
-        self._complete(lambda: run_all(self._calls))
+        self._complete(lambda: run_all(self._stages))
 
     def _complete(self, run: Call) -> None:
         run()
-        run_all([call.finish for call in self._calls if isinstance(call, Stage)])
+        run_all([stage.finish for stage in self._stages])

@@ -27,7 +27,9 @@ def time_on_device(workload: Workload, *, allow_graph: bool = True) -> Measureme
         launches, measurement = _cross_checked(Launcher(workload), allow_graph)
         if measurement.median >= SHORTEST_KERNEL_SECONDS:  # else it gives the GPU no work
             untimed = workload.calls[launches.number :]
-            workload.after_timing(lambda: run_all([*launches.calls, *untimed]))
+            workload.after_timing(
+                lambda: run_all([launches.before_check, *launches.calls, *untimed])
+            )
             return measurement
     return time_until_done(workload)
 

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -40,6 +40,7 @@ class Launches:
     nodes: int = 0
     """In a graph, each call has this many."""
     has_memcpy: bool = False
+    before_check: Call = nothing
 
     @classmethod
     def of_graph(cls, graph: torch.cuda.CUDAGraph, number: int, before: Call = nothing) -> Self:
@@ -92,7 +93,8 @@ class Launcher:
         batch, before = self._batch(MOST_GRAPH_CALLS, alone), self.workload.before_sample
         with contextlib.suppress(QueueDrained):
             if graph := capture_whole(batch, self._queueing * len(batch), before):
-                return Launches.of_graph(graph, len(batch), before)
+                kept = self.workload.after_capture()
+                return replace(Launches.of_graph(graph, len(batch), before), before_check=kept)
         return None
 
     def on_stream(self, *, alone: bool = False) -> Launches:

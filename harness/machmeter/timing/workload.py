@@ -24,6 +24,8 @@ class Workload:
     """A second lap would find in the cache what `before_sample` had evicted."""
     after_timing: Callable[[Call], object] = lambda replay: None
     """This gets a call that does one more sample's work in the way that it was timed."""
+    after_capture: Callable[[], Call] = lambda: nothing
+    """This returns a call that must come before the graph is replayed for `after_timing`."""
 
     def with_reset(self, reset: Call | None) -> Self:
         """A reset comes before each call, so a sample can hold only one."""

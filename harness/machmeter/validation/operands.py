@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import torch
 
@@ -16,7 +17,15 @@ OUTPUT_POISON = -1
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    return tensor.view(getattr(torch, f"int{8 * min(tensor.element_size(), 8)}"))
+
+
+def poison(tensor: torch.Tensor) -> None:
+    with torch.inference_mode():  # it may have been made in that mode
+        if tensor.is_complex() or tensor.dtype == torch.bool:
+            tensor.fill_(torch.nan if tensor.is_complex() else True)
+        else:
+            bits_of(tensor).fill_(OUTPUT_POISON)
 
 
 class Operand:
@@ -28,13 +37,27 @@ class Operand:
         self.layout = layout
         self.poison = poison
         self._guard = GUARD_BYTES // dtype.itemsize
-        self._slot = (math.ceil(layout.span / self._guard) + 1) * self._guard
+        self._slot = (math.ceil(max(layout.span, 0) / self._guard) + 1) * self._guard
         memory = torch.empty(self._guard + copies * self._slot, dtype=dtype, device=device)
         self.values = memory.as_strided(
             (copies, *layout.shape), (self._slot, *layout.strides), self._guard
         )
         self.memory = bits_of(memory)
         self.fill_with_poison()
+
+    @classmethod
+    def like(cls, tensor: torch.Tensor, name: str, copies: int, poison: int) -> Self:
+        layout = Layout(name, tuple(tensor.shape), tensor.stride())
+        return cls(layout, tensor.dtype, str(tensor.device), copies, poison)
+
+    def load(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Gives every copy these values, and returns them as the layout can hold them."""
+        distinct = tuple(slice(None if step else 1) for step in self.layout.strides)  # if broadcast
+        self.values[:, *distinct] = held = tensor.detach()[distinct]
+        return held.expand(tensor.shape)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return 0 <= tensor.data_ptr() - self.memory.data_ptr() < self.memory.nbytes
 
     @contextmanager
     def filling(self) -> Iterator[torch.Tensor]:
@@ -53,7 +76,8 @@ class Operand:
         changed = self.memory != expected
         if not changed.any():
             return None
-        position = int(changed.view(torch.uint8).argmax()) - self._guard
+        words = self.values.element_size() // self.memory.element_size()  # two in complex128
+        position = int(changed.view(torch.uint8).argmax()) // words - self._guard
         margin = self._guard // 2
         nearest = min(max((position + margin) // self._slot, 0), len(self.values) - 1)
         return position - nearest * self._slot

@@ -1,7 +1,5 @@
 """Decides whether a call computed the right answer and touched nothing else."""
 
-import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,42 +8,34 @@ import torch
 from machmeter.core import Accuracy, Call, Case, Operation, Probe
 from machmeter.core.errors import WrongResult
 from machmeter.gpu.device import synchronise
+from machmeter.validation.checker import SEED, Checker, Work
 from machmeter.validation.operands import INPUT_POISON, OUTPUT_POISON, Operand, bits_of
-
-SEED = 2026
-# A slow call is repeated for about a second, but never fewer times than this.
-FEWEST_REPEATS, MOST_REPEATS, REPEAT_SECONDS = 20, 100, 1.0
 
 
 def fill_random(tensor: torch.Tensor, generator: torch.Generator) -> None:
     tensor.normal_(generator=generator)
 
 
-class Validator:
-    """Owns a case's operands. Each check gives them values that no earlier call has seen.
-
-    In every check, `run` must write the output of every copy. A failure raises WrongResult.
-    """
+class Validator(Checker):
+    """For a built-in operation, which has a proven bound and writes to its last argument."""
 
     def __init__(
         self, operation: Operation, case: Case, device: str, copies: int, accuracy: Accuracy
     ) -> None:
         self._operation, self._case, self._device = operation, case, device
         self.accuracy = operation.accuracy(case, accuracy)
+        self.copies, self.flags = copies, self.accuracy.flags
+        self.work = self.least_work = Work(operation.flops(case), operation.bytes_moved(case))
         self._generator = torch.Generator(device).manual_seed(SEED)
         *inputs, out = operation.layouts(case)
         self._inputs = [Operand(i, case.torch_dtype, device, copies, INPUT_POISON) for i in inputs]
         self._out = Operand(out, case.output_dtype, device, copies, OUTPUT_POISON)
         self._refill(_random("at first"))
 
-    def tensors(self, copy: int) -> list[torch.Tensor]:
-        """Returns one set of arguments, with the inputs first and the output last.
-
-        `.data` has a version counter of its own, so a cache keyed on it cannot see new values.
-        """
+    def arguments(self, copy: int) -> list[torch.Tensor]:
         return [operand.values[copy].data for operand in (*self._inputs, self._out)]
 
-    def check_exact(self, run: Call) -> None:
+    def check_first(self, run: Call) -> None:
         def fill(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
             self._operation.fill_exact(tensor, generator)
             if not self.accuracy.keeps_nans:
@@ -54,7 +44,6 @@ class Validator:
         self._check(run, Probe("the exact check", fill), must_equal=self.accuracy.exact)
 
     def check_random(self, run: Call, when: str) -> float:
-        """Also returns the worst element's error, as a share of its bound."""
         return self._check(run, _random(when))
 
     def check_hard_inputs(self, run: Call) -> None:
@@ -62,13 +51,9 @@ class Validator:
             self._check(run, probe)
 
     def check_many_calls(self, run: Call) -> None:
-        """Finds a fault that only some calls have, such as a race."""
         probe, out, accepted = _random("in repeated calls"), bits_of(self._out.values), None
-        copies, deadline = len(out), time.monotonic() + REPEAT_SECONDS
         with self._on_inputs(probe):
-            for lap in range(math.ceil(MOST_REPEATS / copies)):
-                if lap * copies >= FEWEST_REPEATS and time.monotonic() > deadline:
-                    break
+            for _ in self._laps():
                 self._run(run)
                 if accepted is None or not torch.equal(out, accepted):
                     self._compare(probe, must_equal=False)

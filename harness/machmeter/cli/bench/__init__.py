@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from machmeter.cli.bench.hipblaslt import Counts, print_api_rows
+from machmeter.core import Case
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.report.tables import FORMATS, print_records
 from machmeter.results.record import Record
@@ -15,14 +16,16 @@ def bench(
     operation: Annotated[
         str,
         typer.Argument(
-            help="matmul, addmm, contraction, copy2d or transpose; overhead or plan_cache; "
+            help="matmul, addmm, contraction, copy2d, transpose or a declared operation; "
+            "overhead or plan_cache; "
             "or a class of the suite, such as upstream.Eigen."
         ),
     ],
     shape: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Extents such as m=1024; for a contraction or transpose, its equation too."
+            help="Extents such as m=1024; for a contraction or transpose, its equation too. "
+            "A declared operation's settings, such as rows=4096."
         ),
     ] = None,
     dtype: Annotated[
@@ -38,7 +41,7 @@ def bench(
     cases: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
     only: Annotated[str, typer.Option(help="Run only cases with this text in their label.")] = "",
     load: Annotated[
-        list[Path] | None, typer.Option(help="A Python file that registers implementations.")
+        list[Path] | None, typer.Option(help="A Python file with operations or implementations.")
     ] = None,
     impl: Annotated[
         list[str] | None, typer.Option(help="Run only this implementation. Repeatable.")
@@ -68,10 +71,12 @@ def bench(
 ) -> None:
     """Validate and time each implementation of an operation, or each row of a class."""
     from machmeter.cli.bench import families, runs
-    from machmeter.cli.bench.request import Request
+    from machmeter.cli.bench.request import Request, resolve
 
-    family = families.family_named(operation)
-    chosen = family.choose_cases(shape or [], cases, dtype=dtype, layout=layout, having=only)
+    def choose(family: families.Family) -> list[Case]:
+        return family.choose_cases(shape or [], cases, dtype=dtype, layout=layout, having=only)
+
+    family, chosen = resolve(families.family_named(operation), load or [], choose)
     check_choice("format", style := output_format.lower(), (*FORMATS, "hipblaslt"))
     if style == "hipblaslt" and not (family.settings.get("overhead") and len(chosen) == 1):
         raise BadInput(

@@ -1,19 +1,22 @@
 """Makes a case from named pieces of text: command-line words, or the cells of a table's row."""
 
+import ast
+import contextlib
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from machmeter.core import FLOAT8, PRECISIONS, Case
+from machmeter.core import FLOAT8, PRECISIONS, Case, Declaration
+from machmeter.core.declaration import is_dtype_setting
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.core.text import printable
 from machmeter.operations import (
-    OPERATIONS,
     addmm_case,
     contraction_case,
     copy2d_case,
     matmul_case,
+    operation_named,
     transpose_case,
 )
 from machmeter.operations.equations import FORMS
@@ -38,19 +41,23 @@ def note(text: str) -> None:
 def note_grouped_digits(fields: Mapping[str, str]) -> None:
     """On a command line, 64,128 is as likely to be meant as two sizes."""
     for name, text in fields.items():
-        if name not in SETTINGS and re.fullmatch(r"\d+([,.\s]\d{3})+", text):
+        if name not in SETTINGS and re.fullmatch(r"[1-9]\d*([,\s]\d{3})+", text):
             size = parse_extent(name, text)
             note(f"{name}={text} is read as {size}; for several sizes, give each a row in --cases")
 
 
 def parse_words(operation: str, words: Sequence[str]) -> dict[str, str]:
     """`m=1024` gives an extent; any other word is an equation."""
-    check_choice("operation", operation, OPERATIONS)
+    declared = declaration_of(operation)
     fields: dict[str, str] = {}
     for word in words:
         name, equals, value = (part.strip() for part in word.partition("="))
         name = "b" if name.lower() == "batch" and operation in OPTIONAL_INDICES else name
-        if not equals and operation not in FIXED_INDICES:
+        if declared:
+            if not equals:
+                raise BadInput(f"{word!r} is not a setting such as rows=1024")
+            name = setting_named(declared, name) or name
+        elif not equals and operation not in FIXED_INDICES:
             name, value = "equation", word
         elif not re.fullmatch("[a-zA-Z]", name) or not equals:
             raise BadInput(f"{word!r} is not an extent such as m=1024")
@@ -63,11 +70,42 @@ def parse_words(operation: str, words: Sequence[str]) -> dict[str, str]:
     return fields
 
 
+def declaration_of(operation: str) -> Declaration | None:
+    return found if isinstance(found := operation_named(operation), Declaration) else None
+
+
+def setting_named(declared: Declaration, title: str) -> str:
+    """Letter case and separators matter only between two settings that differ in nothing else."""
+    if title in declared.settings:
+        return title
+    names = {re.sub(r"[\s_-]", "", name.lower()): name for name in declared.settings}
+    return names.get(re.sub(r"[\s_-]", "", title.lower()), "")
+
+
+def parse_setting(name: str, text: str) -> object:
+    if is_dtype_setting(name):
+        with contextlib.suppress(BadInput):
+            return parse_dtype(text)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"[1-9]\d{0,2}([,_\s]\d{3})+|[1-9]\d*(\.0+|[eE]\+?\d+)", text):
+        return parse_extent(name, text)
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    if isinstance(value, tuple) and not text.startswith("("):
+        raise BadInput(f"{name}={text} is ambiguous; write a tuple in brackets, or use --cases")
+    return value
+
+
 def indices_of(operation: str) -> list[str]:
     return [*FIXED_INDICES[operation], *OPTIONAL_INDICES.get(operation, "")]
 
 
 def make_case(operation: str, fields: Mapping[str, str]) -> Case:
+    if declared := declaration_of(operation):
+        return declared.case({n: parse_setting(n, text) for n, text in fields.items() if text})
     precision, layout = parse_dtype(fields["dtype"]), fields["layout"].strip()
     extents = {name: parse_extent(name, fields[name]) for name in fields if name not in SETTINGS}
     if missing := [index for index in FIXED_INDICES.get(operation, "") if index not in extents]:

@@ -3,22 +3,26 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from inspect import Parameter
 from pathlib import Path
 
 from machmeter.cli.bench.case_input import (
     FIXED_INDICES,
     SETTINGS,
+    declaration_of,
     indices_of,
     make_case,
     note,
     parse_dtype,
     parse_words,
+    setting_named,
 )
 from machmeter.cli.bench.table_text import SEPARATORS, Row, has_open_quote, rows_in
 from machmeter.core import Case
 from machmeter.core.errors import BadInput
+from machmeter.operations.equations import FORMS
 
 MOST_CASES = 1000
 MOST_CHARACTERS = 2**22
@@ -123,7 +127,7 @@ class Table:
         if any(cells[len(self.header) :]):
             raise BadInput("more cells than the header; put quotes round a cell with a separator")
         fields = {name: c for name, c in zip(self.header, cells, strict=False) if name and c}
-        if self.operation in FIXED_INDICES:
+        if self.operation not in FORMS:
             return make_case(self.operation, {**self.given, **fields})
         listed = re.findall(r"[^\s,;]+\s*=\s*[^\s;]*[^\s,;]|[^\s,;]+", fields.pop("extents", ""))
         fields = {**self.given, **fields, **parse_words(self.operation, listed)}
@@ -132,7 +136,10 @@ class Table:
 
 def _find_table(lines: Sequence[str], operation: str, given: Mapping[str, str]) -> Table:
     """The header is the first row that names the columns, under whichever separator does that."""
-    needed = [n for n in FIXED_INDICES.get(operation, ["equation"]) if n not in given]
+    required: Iterable[str] = FIXED_INDICES.get(operation, ["equation"])
+    if declared := declaration_of(operation):
+        required = (name for name, each in declared.settings.items() if each is Parameter.empty)
+    needed = [name for name in required if name not in given]
     for separator in SEPARATORS:
         for row in _first_rows(lines, separator):
             header = [_column(cell, operation) for cell in row.cells]
@@ -170,6 +177,8 @@ def _with_type_column(table: Table) -> Table:
 
 
 def _column(title: str, operation: str) -> str:
+    if declared := declaration_of(operation):
+        return setting_named(declared, title)
     name = re.sub(r"[\s_-]", "", title.lower())
     name = COLUMN_ALIASES.get(name, name)
     if operation in FIXED_INDICES:

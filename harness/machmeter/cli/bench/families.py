@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from machmeter.asv_glue.project import has_config, load_config
-from machmeter.cli.bench.case_input import make_case, note_grouped_digits, parse_words
+from machmeter.cli.bench.case_input import (
+    declaration_of,
+    make_case,
+    note_grouped_digits,
+    parse_words,
+)
 from machmeter.cli.bench.case_table import read_cases
 from machmeter.cli.bench.loading import load_package, naming_the_line
 from machmeter.core import Case, Implementation
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.implementations import find, registered
-from machmeter.operations import OPERATIONS
+from machmeter.operations import BUILT_IN, OPERATIONS, operation_named
+from machmeter.operations.declared import LIBRARY_PREFIX
 from machmeter.results.rows import SUFFIX
 from machmeter.runner.suite import Suite
 
@@ -31,6 +37,17 @@ class Family:
     """A class's implementations, some of which are not in the registry."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """A class's settings, as the fields of a job."""
+
+    classes: Sequence[str] = ()
+    """If its name is neither a built-in operation's nor a class's, these might have been meant."""
+
+    def declared_name(self) -> str:
+        names = [name.removeprefix(LIBRARY_PREFIX) for name in OPERATIONS]
+        wanted = self.operation.removeprefix(LIBRARY_PREFIX)
+        name = self.operation if wanted in names else self.operation.lower()
+        if name.removeprefix(LIBRARY_PREFIX) not in names:
+            check_choice("operation or class", self.operation, [*names, *self.classes])
+        return operation_named(name).name
 
     def implementation(self, name: str) -> Implementation:
         others = [each.name for each in registered(self.operation)]
@@ -48,13 +65,10 @@ class Family:
     ) -> list[Case]:
         """Extents or a table replace a class's cases. `having` is text that a label must hold."""
         if words or table or not self.cases:
-            precision, usual = "float32", ""
-            if self.cases:
-                precision, usual = self.cases[0].precision, self.cases[0].layout
             given = parse_words(self.operation, words)
             note_grouped_digits(given)
-            typed = [*given, *["dtype"] * bool(dtype), *["layout"] * bool(layout)]
-            given |= {"dtype": dtype or precision, "layout": layout or usual}
+            given |= {name: text for name, text in (("dtype", dtype), ("layout", layout)) if text}
+            typed, given = list(given), self._defaults() | given
             cases = (
                 read_cases(table, self.operation, given, typed)
                 if table
@@ -67,6 +81,17 @@ class Family:
         if chosen := [case for case in cases if having.lower() in case.label.lower()]:
             return chosen
         raise BadInput(f"no case has {having!r} in its label; the first is {cases[0].label}")
+
+    def _defaults(self) -> dict[str, str]:
+        """What the command line leaves out is as in a class's first case."""
+        first = self.cases[0] if self.cases else None
+        if declared := declaration_of(self.operation):
+            needs_dtype = declared.settings.get("dtype") is inspect.Parameter.empty
+            settings = (first and first.settings) or ({"dtype": "float32"} if needs_dtype else {})
+            return {name: str(value) for name, value in settings.items()}
+        if first:
+            return {"dtype": first.precision, "layout": first.layout}
+        return {"dtype": "float32", "layout": ""}
 
 
 def suites(package: str = PACKAGE) -> dict[str, type[Suite]]:
@@ -89,12 +114,14 @@ def _projects_suites() -> dict[str, type[Suite]]:
 
 
 def family_named(name: str) -> Family:
-    if name.lower() in OPERATIONS:
+    """A name that is not known yet may be that of an operation which a user's file declares."""
+    if name.lower() in BUILT_IN:
         return Family(operation=name.lower())
     classes = suites() | _projects_suites()
     wanted = ALIASES.get(name.lower(), name).lower().removesuffix(SUFFIX)
     chosen = next((each for each in classes if each.lower() == wanted), name)
-    check_choice("operation or class", chosen, [*OPERATIONS, *ALIASES, *classes])
+    if chosen not in classes:
+        return Family(operation=name, classes=[*ALIASES, *classes])
     suite = classes[chosen]()
     return Family(
         operation=suite.cases[0].operation,

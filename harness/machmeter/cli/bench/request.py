@@ -1,6 +1,6 @@
 """Turns what `bench` was asked into jobs, and checks it before anything is measured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,20 @@ from machmeter.timing.measure import check_cache
 
 SET_UP_SECONDS = 300
 LONGEST_TIMEOUT = 7 * 24 * 3600
+
+
+def resolve(
+    family: Family, files: Sequence[Path], choose: Callable[[Family], list[Case]]
+) -> tuple[Family, list[Case]]:
+    """A declared operation is looked up in a worker, since the user's files may start CUDA."""
+    if not family.classes:
+        return family, choose(family)
+
+    def declared() -> tuple[Family, list[Case]]:
+        load_files(files)
+        return (found := Family(operation=family.declared_name())), choose(found)
+
+    return isolated(declared, SET_UP_SECONDS)
 
 
 @dataclass(frozen=True)

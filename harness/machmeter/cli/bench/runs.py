@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from machmeter.cli.bench.request import SET_UP_SECONDS
-from machmeter.core import Implementation, Job
-from machmeter.core.errors import Failed
-from machmeter.core.flags import TOO_LARGE
+from machmeter.core import FLOAT8, PRECISIONS, Implementation, Job
+from machmeter.core.errors import BadInput, Failed
+from machmeter.core.flags import BAD_DECLARATION, TOO_LARGE
 from machmeter.implementations.libraries import preload
 from machmeter.results.metrics import Ceilings, rated
 from machmeter.results.record import Record
@@ -46,7 +46,9 @@ def run(jobs: Sequence[Job], find: Callable[[str], Implementation]) -> Iterator[
         task = progress.add_task("", total=len(jobs))
         for number, job in enumerate(jobs):
             progress.update(task, completed=number, description=job.case.label, refresh=True)
-            yield _rated(record_of(job), record_of)
+            if BAD_DECLARATION in (record := record_of(job)).flags:
+                raise BadInput(record.message)
+            yield _rated(record, record_of)
 
 
 def exit_status(records: Sequence[Record]) -> int:
@@ -64,7 +66,8 @@ def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
     ceilings = Ceilings()
     if job.device == "cuda":
         ceilings.bytes_per_second = _ceiling(copy_rate)
-        if record.flops and (rate := _ceiling(matmul_rate, job.case.precision)):
+        has_peak = record.flops and job.case.precision in (*PRECISIONS, FLOAT8)
+        if has_peak and (rate := _ceiling(matmul_rate, job.case.precision)):
             ceilings.flops_per_second[job.case.precision] = rate
     return rated(record, ceilings, vendor)
 

@@ -1,0 +1,23 @@
+"""The command that repeats one row of a declared operation."""
+
+import os
+import shlex
+import sys
+
+from machmeter.core import Declaration, Implementation, Job
+
+
+def command_for(job: Job, declaration: Declaration, implementation: Implementation) -> str:
+    settings = dict(job.case.settings or {})
+    dtype = settings.pop("dtype", "")
+    words = ["machmeter", "bench", declaration.name]
+    words += [f"{name}={str(value).replace(' ', '')}" for name, value in settings.items()]
+    words += ["--dtype", dtype] if dtype else []
+    for function in (declaration.inputs, implementation.prepare):
+        # `bench` finds a package's modules by itself: machmeter's, and an asv project's.
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        if module and not module.__package__ and (file := getattr(module, "__file__", None)):
+            path = os.path.relpath(file)
+            words += [] if path in words else ["--load", path]
+    words += ["--impl", job.implementation, "--device", job.device]
+    return shlex.join(words + ["--cache", "cold"] * (job.cache == "cold"))

@@ -1,0 +1,114 @@
+"""What a declared operation's outputs must be for one set of inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from machmeter.core import Declaration
+from machmeter.core.errors import Failed, WrongResult, one_line
+from machmeter.validation.checker import SEED
+from machmeter.validation.perturb import changed, is_real_or_complex, jitter
+from machmeter.validation.reference import Outputs, Reference
+from machmeter.validation.yardstick import Miss, Yardstick, sum_roundoff
+
+NEARBY_RUNS = 8
+WORST_USEFUL_ERROR = 0.2  # beyond this, an output of zeros would pass
+
+
+class Expected:
+    """`least` is a relative error that the case or the implementation has declared."""
+
+    def __init__(
+        self, declaration: Declaration, reference: Reference, values: Sequence[Any], least: float
+    ) -> None:
+        self._declaration, self._reference, self._values = declaration, reference, values
+        self._truth, self._plain = reference.truth(values), reference.plain(values)
+        floats = filter(is_real_or_complex, (*values, *self._plain.values()))
+        is_double = all(torch.finfo(each.dtype).eps < 1e-10 for each in floats)
+        self._of_sums = sum_roundoff(torch.float64 if is_double else torch.float32)
+        self._yardsticks = {
+            name: Yardstick(self._truth[name], plain, self._of_sums, least)
+            for name, plain in self._plain.items()
+            if is_real_or_complex(plain) and plain.numel() and not declaration.compare
+            if plain.shape == self._truth[name].shape
+        }
+        self._nearby_runs = 0
+
+    def _require_useful(self) -> None:
+        for name, yardstick in self._yardsticks.items():
+            if yardstick.relative_error > WORST_USEFUL_ERROR:
+                raise Failed(
+                    f"{self._declaration.name} cannot be validated: in the case's dtype, the "
+                    f"reference's own {name} is so far from float64 that a wrong one would pass; "
+                    "let the reference compute in float32"
+                )
+
+    def judge(self, outputs: Outputs, *, as_made: bool) -> float:
+        """Returns the worst error as a share of what is allowed, or raises WrongResult."""
+        for name, plain in self._plain.items():
+            if name not in outputs:
+                raise WrongResult(f"{name} is missing")
+            got, wanted = (f"{x.dtype} of shape {tuple(x.shape)}" for x in (outputs[name], plain))
+            if got != wanted:
+                raise WrongResult(f"{name} is {got}, and the reference's is {wanted}")
+        outputs = {name: outputs[name].to(plain.device) for name, plain in self._plain.items()}
+        if self._declaration.compare:
+            self._by_own_comparison(outputs)
+            return 0.0
+        if as_made and not self._nearby_runs:
+            self._require_useful()
+        for name in outputs.keys() - self._yardsticks.keys():
+            self._require_equal(name, outputs[name])
+        while True:
+            misses = {
+                name: yardstick.worst_miss(outputs[name], with_non_finite=as_made)
+                for name, yardstick in self._yardsticks.items()
+            }
+            name, miss = max(misses.items(), key=lambda item: item[1], default=("", Miss(0, "")))
+            if miss.share <= 1:
+                return miss.share
+            if self._nearby_runs == NEARBY_RUNS or miss.share == torch.inf:
+                raise WrongResult(name + miss.description)
+            self._widen()
+
+    def _widen(self) -> None:
+        self._nearby_runs += 1
+        generator = torch.Generator().manual_seed(SEED + self._nearby_runs)
+        nearby, largest = list(self._values), self._of_sums
+        for place in self._reference.free:
+            if nearby[place].element_size() > 1:  # one step of float8 is no longer near
+                size = max(torch.finfo(nearby[place].dtype).eps, self._of_sums)
+                nearby[place], largest = (
+                    changed(nearby[place], jitter(size), generator),
+                    max(size, largest),
+                )
+        truth, plain = self._reference.truth(nearby), self._reference.plain(nearby)
+        for name, yardstick in self._yardsticks.items():
+            yardstick.widen(truth[name], plain[name], self._of_sums / largest)
+
+    def _require_equal(self, name: str, output: torch.Tensor) -> None:
+        """An integer may follow either run, as rounding can decide a maximum or a threshold."""
+        truth, wrong = self._truth[name], output != self._plain[name]
+        if truth.shape == output.shape:
+            wrong &= output != truth
+        if wrong.any():
+            index = tuple(wrong.nonzero()[0].tolist())
+            raise WrongResult(
+                f"{name}{list(index) or ''} is {output[index].item()}, and must be exactly "
+                f"{self._plain[name][index].item()}; "
+                f"{int(wrong.sum())} of {wrong.numel()} elements are wrong"
+            )
+
+    def _by_own_comparison(self, outputs: Outputs) -> None:
+        assert self._declaration.compare
+        sides = ([each[name] for name in outputs] for each in (outputs, self._truth))
+        actual, expected = (side[0] if len(side) == 1 else tuple(side) for side in sides)
+        try:
+            verdict = self._declaration.compare(
+                actual, expected, *self._reference.nested(self._values)
+            )
+        except AssertionError as error:
+            raise WrongResult(f"the operation's own comparison failed: {one_line(error)}") from None
+        if verdict is not None and not torch.as_tensor(verdict).all():
+            raise WrongResult("the operation's own comparison returned false")
