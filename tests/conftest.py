@@ -55,3 +55,14 @@ def kernel_precision(request, triton_device):
     if request.param == "bfloat16" and triton_device == "cpu":
         pytest.skip("Triton's interpreter has no bfloat16 arithmetic")
     return request.param
+
+
+@pytest.fixture
+def own_operations():
+    """What a test declares is forgotten after it."""
+    from machmeter.operations import OPERATIONS
+
+    yield
+    for name, declared in list(OPERATIONS.items()):
+        if getattr(declared, "inputs", len).__module__.rpartition(".")[2].startswith("test_"):
+            del OPERATIONS[name]

@@ -1,4 +1,4 @@
-"""The kernels that were written after the rule was fixed."""
+"""The kernels that were written after the rule was first fixed."""
 
 import torch
 from benchmarks import nn
@@ -39,7 +39,9 @@ def rms_norm_fwd_bwd(variant: str, gradient: Tensor, x: Tensor, weight: Tensor) 
     return tuple(each.to(dtype) for each in (normed * weight, of_x, of_weight))
 
 
-def cross_entropy_fwd_bwd(variant: str, gradient: Tensor, logits: Tensor, labels: Tensor) -> Tensors:
+def cross_entropy_fwd_bwd(
+    variant: str, gradient: Tensor, logits: Tensor, labels: Tensor
+) -> Tensors:
     wide, counts = logits.detach().float(), (labels >= 0)[:, None]
     chosen = torch.zeros_like(wide).scatter_(1, labels.clamp(min=0)[:, None], 1)
     total = wide.logsumexp(-1, keepdim=True)

@@ -8,16 +8,21 @@ import pytest
 from machmeter_benchmarks import cliffs, upstream, workloads
 
 from machmeter.asv_glue.selection import CORE_SET
-from machmeter.operations import OPERATIONS
+from machmeter.operations import BUILT_IN, OPERATIONS
 from machmeter.operations.equations import axes_of
 from suites import SUITES, name_of
-from support import ROOT, validate
+from support import ROOT, measured, needs, validate
 
 EXTENDED = [suite for suite in SUITES if not re.search(CORE_SET, name_of(suite))]
+DECLARED = [suite for suite in EXTENDED if suite.cases[0].operation not in BUILT_IN]
+SMALL = dict(
+    rows=24, width=256, vocabulary=1000, batch=2, heads=4, kv_heads=2, queries=72, keys=72,
+    tokens=72, head_size=64, m=48, k=128, n=64, groups=3,
+)  # fmt: skip
 
 
 def layouts(case):
-    return OPERATIONS[case.operation].layouts(case)
+    return BUILT_IN[case.operation].layouts(case)
 
 
 def test_the_core_set_is_the_five_families_and_the_ceilings():
@@ -58,12 +63,31 @@ def test_the_strided_cliff_and_its_twin_hold_the_same_data():
         assert one.span == other.span == math.prod(one.shape)
 
 
-@pytest.mark.parametrize("suite", EXTENDED, ids=name_of)
+@pytest.mark.parametrize("suite", [s for s in EXTENDED if s not in DECLARED], ids=name_of)
 def test_every_case_is_valid_at_a_small_size(suite, device):
     for case in suite.cases:
         side = 16 if len(case.extents) < 4 else 3
         extents = {index: min(extent, side) for index, extent in case.extents.items()}
         validate(dataclasses.replace(case, extents=extents), "torch", device)
+
+
+@pytest.mark.parametrize(
+    ("suite", "name"),
+    [
+        pytest.param(suite, name, id=f"{suite.__name__}-{name}", marks=[pytest.mark.slow])
+        for suite in DECLARED
+        for name in suite.implementations
+    ],
+)
+def test_every_implementation_of_a_declared_operation_passes(suite, name, device):
+    if name == "compile" and device == "cpu" and suite is not workloads.SwiGlu:
+        pytest.skip("each takes the C++ compiler many seconds, so one stands for all")
+    declared, small = OPERATIONS[suite.cases[0].operation], []
+    for case in suite.cases:
+        sizes = {each: min(n, SMALL[each]) for each, n in case.extents.items()}
+        small.append(declared.case(case.settings | sizes))
+    for case in {each.label: each for each in small}.values():
+        assert 0 <= needs(lambda case=case: measured(case, name, device)).error <= 1
 
 
 def test_multiply_then_sum_is_the_same_dot_product(device):

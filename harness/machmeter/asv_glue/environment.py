@@ -10,6 +10,7 @@ from typing import Any
 
 from asv import environment, util
 from asv.plugins.virtualenv import Virtualenv
+from packaging.utils import canonicalize_name
 
 from machmeter.asv_glue import leftovers, publisher, saving  # noqa: F401 (asv finds the publisher as a subclass)
 from machmeter.core import METHOD_VERSION
@@ -49,7 +50,7 @@ class SharedVirtualenv(Virtualenv):
                 f"Python {python} cannot use the packages of {PYTHON_VERSION}, which runs asv"
             )
         super().__init__(conf, python, *arguments)
-        self._executable = sys.executable
+        self._executable, self._project_name = sys.executable, canonicalize_name(conf.project)
         self._results_dir = Path(conf.results_dir).resolve()
         self._site_packages = Path(self._path, "lib", f"python{PYTHON_VERSION}", "site-packages")
 
@@ -122,7 +123,8 @@ class SharedVirtualenv(Virtualenv):
         if status != 0:
             raise util.UserError(errors.strip())
         versions: dict[str, str] = json.loads(output.splitlines()[-1])
-        return versions
+        # The project may be one of those libraries, and its releases belong on one line.
+        return {name: each for name, each in versions.items() if name != self._project_name}
 
     def _refuse_damaged_results(self, commit_hash: str) -> None:
         store = Store(self._results_dir)

@@ -41,7 +41,8 @@ def main() -> None:
     try:
         app(prog_name="machmeter")
     except (BadInput, Failed, OSError) as error:
-        print(f"machmeter: {printable(str(error))}", file=sys.stderr)
+        message = "\n".join(map(printable, str(error).splitlines()))
+        print(f"machmeter: {message}", file=sys.stderr)
         sys.exit(1 if isinstance(error, Failed) else 2)
     except SystemExit as ended:
         for ending in ENDINGS:

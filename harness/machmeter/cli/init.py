@@ -14,18 +14,28 @@ from typing import Annotated, Any
 import typer
 from packaging.requirements import InvalidRequirement, Requirement
 
-from machmeter.cli.signature import call_of
+from machmeter.cli.signature import call_of, signature_of, uses_triton
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.results.commits import git
 
 TEMPLATES = importlib.resources.files("machmeter") / "templates"
 REQUIREMENTS = ".github/machmeter-requirements.txt"
+MATMUL_WORDS = ("mm", "mul", "dot", "product")
+CPU_SUITE = """
+
+class Cpu(Gpu):  # delete this if the kernel needs a GPU
+    device = "cpu"
+    cases = reference.cases(rows=64, width=512, dtype="float32")
+"""
 ARRAYS = ("torch", "cupy", "numpy")
 
 
 def init(
     function: Annotated[
-        str, typer.Option(help="Your matmul(a, b, out). Default: PACKAGE.matmul.")
+        str, typer.Option(help="Your kernel. Default: PACKAGE.matmul(a, b, out).")
+    ] = "",
+    reference: Annotated[
+        str, typer.Option(help="For any other function: the same in plain torch, as module.name.")
     ] = "",
     arrays: Annotated[str, typer.Option(help="What it takes: torch, cupy or numpy.")] = "torch",
     subdir: Annotated[
@@ -33,19 +43,19 @@ def init(
     ] = "",
 ) -> None:
     """Set up this repository to track its own kernels. Overwrites nothing."""
-    files, advice = files_for(subdir, function, arrays.lower())
+    files, advice = files_for(subdir, function, arrays.lower(), reference)
     for path, text in files.items():
         print("wrote" if write_new(Path(path), text) else "kept ", path)
     if "file://" in files[REQUIREMENTS]:
         print(f"\n{REQUIREMENTS} names a local path; for CI, give it a URL.")
     elif files[REQUIREMENTS].startswith("./"):
         print(f"\nFor CI, commit machmeter's wheel where {REQUIREMENTS} names it, or give a URL.")
-    if advice:
-        print(f"\n{advice}")
-    print("\nCheck that benchmarks/adapter.py calls your kernel, then: machmeter run")
+    print(f"\n{advice}, then: machmeter run")
 
 
-def files_for(subdir: str, function: str, arrays: str) -> tuple[dict[str, str], str]:
+def files_for(
+    subdir: str, function: str, arrays: str, reference: str
+) -> tuple[dict[str, str], str]:
     """Each path's text, and advice. The current folder is the top of the project's repository."""
     check_choice("array library", arrays, ARRAYS)
     if git(Path(), "rev-parse", "--show-prefix").strip():
@@ -69,13 +79,22 @@ def files_for(subdir: str, function: str, arrays: str) -> tuple[dict[str, str], 
     # Building with the caller's packages works offline, and links against the torch that will run.
     isolated = not all(map(_is_installed, needs))
     call, advice = call_of(source, module, name, arrays)
+    advice = f"{advice}\nCheck that benchmarks/adapter.py calls your kernel".strip()
     values = {"module": module, "function": name, "arrays": arrays, "call": call}
+    suite = dict(_texts("benchmarks"))
+    if reference:
+        values |= _operation_values(source, module, name, reference)
+        del suite["adapter.py"], suite["matmul.py"]
+        suite[f"{name}.py"] = dict(_texts("operation"))["operation.py"]
+        advice = f"Check the inputs and the sizes in benchmarks/{name}.py"
+    elif not any(word in name.lower() for word in MATMUL_WORDS):
+        advice = f"{name} is taken to be a matmul. If it is not, give --reference.\n{advice}"
     files = {
         "asv.conf.json": json.dumps(_config(project, subdir, isolated), indent=4) + "\n",
         ".asv/.gitignore": "*\n",
         **{
-            f"benchmarks/{file}": string.Template(text).substitute(values)
-            for file, text in _texts("benchmarks")
+            f"benchmarks/{file}": string.Template(text).substitute(values).rstrip() + "\n"
+            for file, text in suite.items()
         },
         **{f".github/workflows/{file}": text for file, text in _texts("workflows")},
         ".github/actionlint.yaml": "self-hosted-runner:\n  labels: [gpu]\n",
@@ -84,6 +103,15 @@ def files_for(subdir: str, function: str, arrays: str) -> tuple[dict[str, str], 
         ),
     }
     return files, advice
+
+
+def _operation_values(source: Path, module: str, name: str, reference: str) -> dict[str, str]:
+    from machmeter.cli.init_operation import template_values
+    from machmeter.runner.worker import isolated
+
+    signature = signature_of(source, module, name)
+    values = isolated(lambda: template_values(source, module, name, signature, reference), 300)
+    return values | {"cpu": "" if uses_triton(source, module) else CPU_SUITE}
 
 
 def write_new(path: Path, text: str) -> bool:

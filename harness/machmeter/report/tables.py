@@ -30,8 +30,7 @@ def print_records(records: Sequence[Record], style: str, *, stored: bool = False
         print(json.dumps(list(map(fields, records)), indent=2))
     elif style == "csv":
         header = list(fields(Record(job=job_named("", "", ""), status="skipped")))
-        lines = ((fields(record) | {"details": _details(record)}).values() for record in records)
-        print_csv(header, lines, "\r\n")
+        print_csv(header, (fields(record).values() for record in records), "\r\n")
     else:
         markdown = style == "markdown"
         # A terminal says once, below the table, that a library was skipped for every case.
@@ -50,7 +49,26 @@ def html_of(records: Sequence[Record]) -> str:
 
 
 def bench_fields(record: Record) -> dict[str, Any]:
-    """The fields of `bench`'s JSON and CSV, in their order. A new one goes at the end."""
+    """The fields of `bench`'s JSON and CSV, in their order."""
+    return _first_fields(record) | _last_fields(record)
+
+
+def stored_fields(record: Record) -> dict[str, Any]:
+    origin = {
+        "benchmark": record.job.benchmark.removesuffix(SUFFIX),
+        **{name: getattr(record, name) for name in ("machine", "environment", "commit", "subject")},
+        "card": record.card.uuid if record.card else "",
+        "changes": record.changes,
+    }
+    return _first_fields(record) | origin | _last_fields(record)
+
+
+def _last_fields(record: Record) -> dict[str, Any]:
+    """A new field goes at the end of these, so that no column moves."""
+    return {"settings": record.job.case.settings or {}}
+
+
+def _first_fields(record: Record) -> dict[str, Any]:
     job, samples = record.job, record.samples
     names = "status seconds spread tflops gb_per_s ceiling_share vendor_ratio error method flags"
     return {
@@ -63,15 +81,6 @@ def bench_fields(record: Record) -> dict[str, Any]:
         "mean_seconds": statistics.fmean(samples) if samples else None,
         "best_seconds": min(samples, default=None),
         "details": record.details,
-    }
-
-
-def stored_fields(record: Record) -> dict[str, Any]:
-    return bench_fields(record) | {
-        "benchmark": record.job.benchmark.removesuffix(SUFFIX),
-        **{name: getattr(record, name) for name in ("machine", "environment", "commit", "subject")},
-        "card": record.card.uuid if record.card else "",
-        "changes": record.changes,
     }
 
 
@@ -89,7 +98,8 @@ def print_csv(header: Sequence[str], lines: Iterable[Iterable[object]], ending: 
     writer = csv.writer(sys.stdout, lineterminator=ending)
     writer.writerow(header)
     for line in lines:
-        cells = ("; ".join(cell) if isinstance(cell, tuple) else cell for cell in line)
+        lists = (_pairs(cell) if isinstance(cell, Mapping) else cell for cell in line)
+        cells = ("; ".join(cell) if isinstance(cell, tuple) else cell for cell in lists)
         writer.writerow(map(text.not_a_formula, cells))
 
 
@@ -144,9 +154,9 @@ def _cells(record: Record) -> dict[str, str]:
         "vs vendor": show(record.vendor_ratio, "{:.2f}×"),
         "error/bound": show(record.error, "{:.2f}"),
         "method": record.method or "",
-        "notes": ", ".join([*record.flags, *_details(record), *record.changes]),
+        "notes": ", ".join([*record.flags, *_pairs(record.details), *record.changes]),
     }
 
 
-def _details(record: Record) -> tuple[str, ...]:
-    return tuple(f"{name}={value}" for name, value in record.details.items())
+def _pairs(values: Mapping[str, object]) -> tuple[str, ...]:
+    return tuple(f"{name}={value}" for name, value in values.items())

@@ -70,7 +70,9 @@ class Rater:
                 self.ceilings[model_of(record)].raise_to(record)
         # A cold copy shows what the memory can do, but not that it can do no more.
         for record in timed:
-            is_cold_copy = record.job.cache == "cold" and not (record.flops or record.job.overhead)
+            job = record.job  # a declared operation may touch fewer bytes than it is given
+            is_cold = job.cache == "cold" and job.case.settings is None
+            is_cold_copy = is_cold and not (record.flops or job.overhead)
             if is_cold_copy and self.ceilings[model_of(record)].bytes_per_second:
                 self.ceilings[model_of(record)].raise_to(record)
 

@@ -10,7 +10,7 @@ from machmeter.gpu import nvml
 
 DISTRIBUTIONS = (
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "cutensor-cu12", "cutensor-cu13", "hidet", "numpy"),
-    *("nvidia-cublas", "nvidia-cublas-cu12", "nvmath-python", "torch", "triton"),
+    *("liger-kernel", "nvidia-cublas", "nvidia-cublas-cu12", "nvmath-python", "torch", "triton"),
 )
 
 

@@ -16,7 +16,7 @@ from machmeter.gpu.torch_private import pytree
 from machmeter.validation.checker import SEED, Checker, Work
 from machmeter.validation.expected import Expected
 from machmeter.validation.operands import INPUT_POISON, Operand, poison
-from machmeter.validation.perturb import CHANGES, changed
+from machmeter.validation.perturb import CHANGES, changed, is_fair
 from machmeter.validation.reference import Outputs, Reference, returned_outputs, same_bits
 
 TF32_ROUNDOFF = 2.0**-10
@@ -59,6 +59,7 @@ class DeclaredValidator(Checker):
                 if torch.is_tensor(value)
             }
         self._leaves = [self._leaves_of(copy) for copy in range(self.copies)]
+        self._usual_sizes: dict[str, float] = {}
         self._results: list[Any] = [None] * self.copies
         self._load(reference.values)
         if {*reference.changed} - {*reference.write_only}:
@@ -97,10 +98,17 @@ class DeclaredValidator(Checker):
 
     def check_hard_inputs(self, run: Call) -> None:
         values, generator = self._reference.values, torch.Generator(self._device).manual_seed(SEED)
-        for place, (how, change) in itertools.product(self._reference.free, CHANGES.items()):
-            with self._naming(f"on {self._reference.names[place]} {how}"):
-                hard = changed(values[place], change, generator)
-                self._check(run, [*values[:place], hard, *values[place + 1 :]], as_made=False)
+        free, names = self._reference.free, self._reference.names
+        groups = {names[place]: [place] for place in free}
+        if free[1:]:  # an input that is added to another has little effect when it alone shrinks
+            groups["every input"] = free
+        for (which, places), how in itertools.product(groups.items(), CHANGES):
+            if is_fair(how, [values[place].dtype for place in places]):
+                with self._naming(f"on {which} {how}"):
+                    hard = list(values)
+                    for place in places:
+                        hard[place] = changed(values[place], CHANGES[how], generator)
+                    self._check(run, hard, as_made=False)
 
     def check_many_calls(self, run: Call) -> None:
         with self._naming("in repeated calls"):
@@ -116,7 +124,8 @@ class DeclaredValidator(Checker):
                 # The references run last, or the call could find their answer in recycled memory.
                 with self._within_memory():
                     problem = self._declaration, self._reference, self._values, self._least
-                    expected = expected or Expected(*problem)
+                    expected = expected or Expected(*problem, {} if as_made else self._usual_sizes)
+                    self._usual_sizes = self._usual_sizes or expected.sizes
                     if not (accepted and _same(outputs, accepted)):
                         worst = max(worst, expected.judge(outputs, as_made=as_made))
                         accepted = {name: each.clone() for name, each in outputs.items()}

@@ -1,6 +1,6 @@
 """What a declared operation's outputs must be for one set of inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from machmeter.validation.reference import Outputs, Reference
 from machmeter.validation.yardstick import Miss, Yardstick, sum_roundoff
 
 NEARBY_RUNS = 8
+# This share of a jitter's effect is allowed, as a kernel may round an input again when it scales it.
+OF_A_JITTER = 1 / 32
 WORST_USEFUL_ERROR = 0.2  # beyond this, an output of zeros would pass
 
 
@@ -20,7 +22,12 @@ class Expected:
     """`least` is a relative error that the case or the implementation has declared."""
 
     def __init__(
-        self, declaration: Declaration, reference: Reference, values: Sequence[Any], least: float
+        self,
+        declaration: Declaration,
+        reference: Reference,
+        values: Sequence[Any],
+        least: float,
+        usual_sizes: Mapping[str, float],
     ) -> None:
         self._declaration, self._reference, self._values = declaration, reference, values
         self._truth, self._plain = reference.truth(values), reference.plain(values)
@@ -28,11 +35,14 @@ class Expected:
         is_double = all(torch.finfo(each.dtype).eps < 1e-10 for each in floats)
         self._of_sums = sum_roundoff(torch.float64 if is_double else torch.float32)
         self._yardsticks = {
-            name: Yardstick(self._truth[name], plain, self._of_sums, least)
+            name: Yardstick(
+                self._truth[name], plain, self._of_sums, least, usual_sizes.get(name, 0)
+            )
             for name, plain in self._plain.items()
             if is_real_or_complex(plain) and plain.numel() and not declaration.compare
             if plain.shape == self._truth[name].shape
         }
+        self.sizes = {name: yardstick.size for name, yardstick in self._yardsticks.items()}
         self._nearby_runs = 0
 
     def _require_useful(self) -> None:
@@ -60,9 +70,10 @@ class Expected:
             self._require_useful()
         for name in outputs.keys() - self._yardsticks.keys():
             self._require_equal(name, outputs[name])
+        has_gradients = bool(self._reference.with_grad)
         while True:
             misses = {
-                name: yardstick.worst_miss(outputs[name], with_non_finite=as_made)
+                name: yardstick.worst_miss(outputs[name], with_non_finite=as_made, rows_cancel=has_gradients)
                 for name, yardstick in self._yardsticks.items()
             }
             name, miss = max(misses.items(), key=lambda item: item[1], default=("", Miss(0, "")))
@@ -85,7 +96,7 @@ class Expected:
                 )
         truth, plain = self._reference.truth(nearby), self._reference.plain(nearby)
         for name, yardstick in self._yardsticks.items():
-            yardstick.widen(truth[name], plain[name], self._of_sums / largest)
+            yardstick.widen(truth[name], plain[name], max(self._of_sums / largest, OF_A_JITTER))
 
     def _require_equal(self, name: str, output: torch.Tensor) -> None:
         """An integer may follow either run, as rounding can decide a maximum or a threshold."""

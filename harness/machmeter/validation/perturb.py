@@ -1,9 +1,10 @@
 """Changes an input in the ways that expose a kernel which is right only on friendly values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
+BEYOND_FLOAT16, SHRUNK = "times 1024", "times 2^-9"
 SPIKE = 64  # times the input's typical size
 SPIKES_A_ROW = 0.25
 Change = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
@@ -11,6 +12,14 @@ Change = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
 def is_real_or_complex(value: object) -> bool:
     return torch.is_tensor(value) and (value.is_floating_point() or value.is_complex())
+
+
+def is_fair(how: str, dtypes: Sequence[torch.dtype]) -> bool:
+    """Whether a right kernel must cope with that change to inputs of these dtypes at once."""
+    if len(dtypes) > 1:  # in float16, the product of two shrunken inputs underflows
+        return how == SHRUNK and torch.float16 not in dtypes
+    # Only bfloat16 is coarse enough to hide a step in float16, until its square overflows there.
+    return how != BEYOND_FLOAT16 or dtypes[0] == torch.bfloat16
 
 
 def changed(tensor: torch.Tensor, change: Change, generator: torch.Generator) -> torch.Tensor:
@@ -40,6 +49,12 @@ def with_spikes(values: torch.Tensor, generator: torch.Generator) -> torch.Tenso
     return values
 
 
+def with_ramp(values: torch.Tensor, _: torch.Generator) -> torch.Tensor:
+    """Each block of a row then has its own mean and a new maximum."""
+    ramp = torch.linspace(-8, 8, values.shape[-1] if values.ndim else 1, device=values.device)
+    return values + ramp.reshape(values.shape[-1:])
+
+
 def jitter(size: float) -> Change:
     def change(values: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         noise = torch.randn(values.shape, generator=generator, device=generator.device)
@@ -49,8 +64,10 @@ def jitter(size: float) -> Change:
 
 
 CHANGES: dict[str, Change] = {
-    "times 2^-9": lambda values, _: values * 2.0**-9,
+    SHRUNK: lambda values, _: values * 2.0**-9,
     "times 32": lambda values, _: values * 32,
+    BEYOND_FLOAT16: lambda values, _: values * 1024,
     "plus 8": lambda values, _: values + 8,
+    "plus a ramp": with_ramp,
     "with spikes": with_spikes,
 }

@@ -25,9 +25,19 @@ def sum_roundoff(dtype: torch.dtype) -> float:
 
 
 class Yardstick:
-    """`of_sums` and `least` are relative errors that are allowed even if the plain run has none."""
+    """`of_sums` and `least` are relative errors that are allowed even if the plain run has none.
 
-    def __init__(self, truth: torch.Tensor, plain: torch.Tensor, of_sums: float, least: float):
+    `usual_size` is the output's `size` on the inputs as they were made.
+    """
+
+    def __init__(
+        self,
+        truth: torch.Tensor,
+        plain: torch.Tensor,
+        of_sums: float,
+        least: float,
+        usual_size: float,
+    ) -> None:
         self._shape, stored = _real(truth).shape, torch.finfo(plain.dtype)
         self._truth, self._plain = _rows(truth), _rows(plain)
         self._judged = self._truth.isfinite() & self._plain.isfinite()
@@ -39,7 +49,9 @@ class Yardstick:
         few = (size / self._size).pow_(4).mean(1, keepdim=True).div_(size.shape[1]).nan_to_num_(1)
         underflow = stored.tiny * (stored.eps if stored.tiny > 1e-30 else 1)
         self._floor = self._roundoff * self._size * (1 + few.sqrt()) / 2 + underflow
-        self._floor += of_sums * self._size.median()  # a row that is 0 only by cancelling
+        # A row may be near zero because large terms cancel, which they do exactly in some orders.
+        self.size = float(_rms(self._size.T))
+        self._floor += of_sums * max(self.size, usual_size)
         self._largest = self._typical = self._floor.new_zeros(self._floor.shape)
         self._note(self._plain - self._truth)
 
@@ -58,7 +70,11 @@ class Yardstick:
         lost = self._truth.isfinite() & ~self._judged
         return float(((self._typical / self._size).nan_to_num(0) + lost.any(1, True)).median())
 
-    def worst_miss(self, output: torch.Tensor, *, with_non_finite: bool) -> Miss:
+    def worst_miss(self, output: torch.Tensor, *, with_non_finite: bool, rows_cancel: bool) -> Miss:
+        """With `rows_cancel`, a small row may have the error of the large terms that it came from.
+
+        FlashAttention's gradients do, in rows where one key takes nearly all the weight.
+        """
         out = _rows(output)
         errors = (out - self._truth).abs_().nan_to_num_(torch.inf, torch.inf)
         errors.masked_fill_(~self._judged, 0)
@@ -66,13 +82,15 @@ class Yardstick:
             alike = (out == self._truth) | (out.isnan() & (self._truth + self._plain).isnan())
             errors.masked_fill_(~self._truth.isfinite() & ~alike, torch.inf)
         allowed = self._truth.abs().nan_to_num_(0, 0).mul_(self._roundoff)
-        allowed.add_(self._largest + self._floor).mul_(ELEMENT_FACTOR)
-        by_element = errors / allowed
-        by_row = _rms(errors) / torch.maximum(self._typical, self._floor)
+        of_rows, typical = _rms(errors), torch.maximum(self._typical, self._floor)
+        shared = typical.max() * rows_cancel
+        allowed.add_(self._largest + self._floor.clamp(min=shared)).mul_(ELEMENT_FACTOR)
+        by_element, by_row = errors / allowed, of_rows / typical.clamp(min=shared)
+        overall = _rms(of_rows.T) / _rms(typical.T) if rows_cancel else _rms(by_row.T)
         shares = {
             "": float(by_element.max()),
             "its row": float(by_row.max()) / ROW_FACTOR,
-            "the whole output": float(_rms(by_row.T)) / OVERALL_FACTOR,
+            "the whole output": float(overall) / OVERALL_FACTOR,
         }
         if (share := max(shares.values())) <= 1:
             return Miss(share, "")
