@@ -24,11 +24,11 @@ SDPA_BACK_ENDS = {
 }
 
 
-def register(operation: Declaration, name: str, function: Function) -> None:
+def register(operation: Declaration, name: str, function: Function, waits: bool = False) -> None:
     def prepare(case: Case, *inputs: Any) -> Call:
         return functools.partial(function, *inputs)
 
-    implementation(operation, name=name)(prepare)
+    implementation(operation, name=name, synchronises=waits)(prepare)
 
 
 def sdpa(back_end: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -100,4 +100,5 @@ LIGER: dict[Declaration, Function] = {
     nn.rope: functools.partial(liger, "rope"),
 }
 for _operation, _function in LIGER.items():
-    register(_operation, "liger", _function)
+    # Its cross-entropy counts the labels on the host.
+    register(_operation, "liger", _function, waits="cross_entropy" in _operation.name)

@@ -1,8 +1,7 @@
 """Right and wrong kernels for the operations of benchmarks/nn.py, written in torch.
 
 A right one rounds where a real kernel of its kind would. A wrong one has a bug that people ship.
-The rule was tuned on `first`, and `second` was written after the rule was fixed. That showed two
-faults in the rule, and `third` was written after they were repaired.
+The rule was changed to suit `first`, `second` and `third`. Only `fourth` tests it on fresh kernels.
 """
 
 from collections.abc import Callable

@@ -6,11 +6,11 @@ Arguments name the sizes to run, `small` or `large`. It uses the GPU if there is
 import sys
 
 from machmeter.gpu.device import choose_device
-from studies.corpus import first, second, third
+from studies.corpus import first, fourth, second, third
 from studies.corpus.rules import RULES, SIZES, accepts, case_of
 from studies.markdown import markdown
 
-KERNELS = [*first.KERNELS, *second.KERNELS, *third.KERNELS]
+KERNELS = [*first.KERNELS, *second.KERNELS, *third.KERNELS, *fourth.KERNELS]
 
 
 def main(sizes: list[str]) -> None:
