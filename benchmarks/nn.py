@@ -103,7 +103,8 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
 def rope_inputs(tokens: int, heads: int, kv_heads: int, head_size: int, dtype: Dtype) -> Tensors:
     q, k = (randn(1, tokens, n, head_size, dtype=dtype).transpose(1, 2) for n in (heads, kv_heads))
     frequencies = 500_000.0 ** -(torch.arange(0, head_size, 2) / head_size)
-    angles = torch.outer(torch.arange(tokens), frequencies).repeat(1, 1, 2)
+    positions = 100_000 + torch.arange(tokens)  # far enough for the lowest frequencies to turn
+    angles = torch.outer(positions, frequencies).repeat(1, 1, 2)
     return q, k, angles.cos().to(dtype), angles.sin().to(dtype)
 
 

@@ -100,8 +100,13 @@ def test_bad_references(reference, message):
 def test_work_is_counted_unless_it_is_declared():
     def work_of(**options):
         operation = declared(lambda x: x @ x.T, **options)
-        with trial_of(operation.cases(rows=4, width=8, dtype="float32")[0], "torch", "cpu") as trial:
+        with trial_of(
+            operation.cases(rows=4, width=8, dtype="float32")[0], "torch", "cpu"
+        ) as trial:
             return trial.work
 
     assert work_of() == (2 * 4 * 8 * 4, 4 * (4 * 8 + 4 * 4))
-    assert work_of(flops=lambda rows: rows, bytes=lambda width, dtype: width * dtype.itemsize) == (4, 32)
+    assert work_of(flops=lambda rows: rows, bytes=lambda width, dtype: width * dtype.itemsize) == (
+        4,
+        32,
+    )

@@ -13,7 +13,7 @@ from machmeter.validation.reference import Outputs, Reference
 from machmeter.validation.yardstick import Miss, Yardstick, sum_roundoff
 
 NEARBY_RUNS = 8
-# This share of a jitter's effect is allowed, as a kernel may round an input again when it scales it.
+# This share of a jitter's effect is allowed, as a kernel may scale an input and round it again.
 OF_A_JITTER = 1 / 32
 WORST_USEFUL_ERROR = 0.2  # beyond this, an output of zeros would pass
 
@@ -73,7 +73,9 @@ class Expected:
         has_gradients = bool(self._reference.with_grad)
         while True:
             misses = {
-                name: yardstick.worst_miss(outputs[name], with_non_finite=as_made, rows_cancel=has_gradients)
+                name: yardstick.worst_miss(
+                    outputs[name], with_non_finite=as_made, rows_cancel=has_gradients
+                )
                 for name, yardstick in self._yardsticks.items()
             }
             name, miss = max(misses.items(), key=lambda item: item[1], default=("", Miss(0, "")))

@@ -46,7 +46,9 @@ class Family:
         wanted = self.operation.removeprefix(LIBRARY_PREFIX)
         name = self.operation if wanted in names else self.operation.lower()
         if name.removeprefix(LIBRARY_PREFIX) not in names:
-            check_choice("operation or class", self.operation, dict.fromkeys([*names, *self.classes]))
+            check_choice(
+                "operation or class", self.operation, dict.fromkeys([*names, *self.classes])
+            )
         return operation_named(name).name
 
     def implementation(self, name: str) -> Implementation:
