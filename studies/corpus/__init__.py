@@ -1,7 +1,7 @@
 """Right and wrong kernels for the operations of benchmarks/nn.py, written in torch.
 
 A right one rounds where a real kernel of its kind would. A wrong one has a bug that people ship.
-The rule was changed to suit `first`, `second` and `third`. Only `fourth` tests it on fresh kernels.
+The rule's factors were chosen with `first`, `second` and `third` in view, and before `fourth`.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The kernels that were written after the rule's last change."""
+"""The kernels that were written after the rule's factors were fixed."""
 
 import torch
 from benchmarks import nn

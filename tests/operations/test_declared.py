@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import machmeter
 from machmeter.core import Job
@@ -95,6 +96,18 @@ def test_bad_references(reference, message):
     (case,) = declared(reference).cases(rows=4, width=8, dtype="float32")
     with pytest.raises(BadDeclaration, match=message):
         validate(case, "torch", "cpu")
+
+
+def test_flops_are_counted_as_torch_counts_them():
+    def reference(x):
+        image = torch.conv2d(x[None, None], x.new_ones(3, 1, 2, 2))
+        return torch.nn.functional.linear(image, image[0, 0]) @ image
+
+    with FlopCounterMode(display=False) as counter:
+        reference(torch.ones(4, 8))
+    (case,) = declared(reference).cases(rows=4, width=8, dtype="float32")
+    with trial_of(case, "torch", "cpu") as trial:
+        assert trial.work.flops == counter.get_total_flops() > 0
 
 
 def test_work_is_counted_unless_it_is_declared():

@@ -11,7 +11,17 @@ import torch.utils._pytree
 spin: Callable[[int], None] = torch.cuda._sleep  # launches a kernel that takes so many cycles
 scaled_mm, int_mm = torch._scaled_mm, torch._int_mm
 pytree: Any = torch.utils._pytree  # it flattens nested lists and dictionaries of tensors
-DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+
+
+class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # to skip it, torch would import it, which takes each worker 3 s
+
+
+def family_of(operator: Any) -> Any:
+    """This gives aten.mm for aten.mm.default."""
+    return operator._overloadpacket
 
 
 def version_of(tensor: torch.Tensor) -> int:

@@ -68,6 +68,7 @@ CHANGES: dict[str, Change] = {
     "times 32": lambda values, _: values * 32,
     BEYOND_FLOAT16: lambda values, _: values * 1024,
     "plus 8": lambda values, _: values + 8,
+    "minus 8": lambda values, _: values - 8,  # a masked lane that is loaded as zero then shows
     "plus a ramp": with_ramp,
     "with spikes": with_spikes,
 }

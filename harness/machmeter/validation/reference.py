@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import flop_registry
 
 from machmeter.core import Declaration
 from machmeter.core.errors import BadDeclaration, Unavailable, one_line
-from machmeter.gpu.torch_private import DispatchMode, pytree, version_of, writes_its_arguments
+from machmeter.gpu.torch_private import (
+    DispatchMode,
+    family_of,
+    pytree,
+    version_of,
+    writes_its_arguments,
+)
 from machmeter.validation.perturb import is_real_or_complex
 
 Outputs = dict[str, torch.Tensor]  # by the name that a message gives each
@@ -42,6 +48,18 @@ class InFloat64(DispatchMode):
                 torch.Tensor, lambda x: x.to(WIDER.get(x.dtype, x.dtype)), args
             )
         return func(*args, **options)
+
+
+class CountingFlops(DispatchMode):
+    """It has the formulas of torch's FlopCounterMode, which would itself import the compiler."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(family_of(func)):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
 def as_tensor(value: object) -> torch.Tensor | None:
@@ -128,9 +146,9 @@ class Reference:
 
     def _survey(self) -> None:
         name, values = self._declaration.name, self.values
-        with FlopCounterMode(display=False) as counter:
+        with CountingFlops() as counter:  # type: ignore[no-untyped-call]
             written, result, after = self._run(values, wide=False)
-        self.flops: int = counter.get_total_flops()
+        self.flops: int = counter.flops
         self.changed = [
             place
             for place, (old, new) in enumerate(zip(values, after, strict=True))
