@@ -64,13 +64,19 @@ class Library:
         return done.stdout + done.stderr
 
 
-@pytest.mark.slow
-def test_a_history_and_a_gate_that_stops_a_planted_bug(tmp_path, device):
+@pytest.fixture
+def set_up(tmp_path, device):
+    """The library, and a pattern for its rows."""
     library = Library(tmp_path, KERNELS[device])
     if device == "cuda":
         library.env["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    rows = "Gpu.*rows=32" if device == "cuda" else "Cpu"
     library.machmeter("init --function mylib.rms_norm --reference references.rms_norm")
+    return library, "Gpu.*rows=32" if device == "cuda" else "Cpu"
+
+
+@pytest.mark.slow
+def test_fleet_gives_it_a_history_and_an_overview(set_up):
+    library, rows = set_up
     library.machmeter(f"fleet HEAD^! -b {rows} --local")
     subprocess.run([*ASV, "publish"], cwd=library.root, env=library.env, check=True)
 
@@ -83,6 +89,10 @@ def test_a_history_and_a_gate_that_stops_a_planted_bug(tmp_path, device):
     assert report[1]["vendor_ratio"] > 0 < report[1]["gb_per_s"]
     assert report[1]["case"] in (library.root / ".asv/html/overview/index.html").read_text()
 
+
+@pytest.mark.slow
+def test_the_gate_stops_a_planted_bug_and_says_how_to_repeat_it(set_up, device):
+    library, rows = set_up
     library.commit(KERNELS[device].replace(" + 1e-6", ""))
     said = library.machmeter(f"gate HEAD~1 HEAD -b {rows}.*ours", status=1)
     assert "Failed: 1 wrong" in said
