@@ -29,7 +29,7 @@ def test_settings_from_a_table_for_a_built_in_declaration(tmp_path):
     done = machmeter("bench", "softmax", *options)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert [row["case"] for row in rows] == ["rows=8-width=64-float32", "rows=4-width=32-float32"]
-    assert list(rows[0].items())[-1] == ("settings", "rows=8; width=64; dtype=float32")
+    assert rows[0]["settings"] == "rows=8; width=64; dtype=float32"
     assert "note" in done.stderr
 
 

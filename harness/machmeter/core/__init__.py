@@ -4,10 +4,11 @@ from machmeter.core.case import FLOAT8, PRECISIONS, Case, Layout, Operation, Pro
 from machmeter.core.declaration import Declaration
 from machmeter.core.implementation import Accuracy, Call, Details, Implementation, Prepare, Stage
 from machmeter.core.job import VENDOR, Cache, Iterations, Job
+from machmeter.core.kernels import Kernel
 from machmeter.core.measurement import METHOD_VERSION, SAMPLES, GpuState, Measurement, Method
 
 __all__ = [
     "FLOAT8", "METHOD_VERSION", "PRECISIONS", "SAMPLES", "VENDOR", "Accuracy", "Cache", "Call",
-    "Case", "Declaration", "Details", "GpuState", "Implementation", "Iterations", "Job", "Layout",
-    "Measurement", "Method", "Operation", "Prepare", "Probe", "Stage",
+    "Case", "Declaration", "Details", "GpuState", "Implementation", "Iterations", "Job", "Kernel",
+    "Layout", "Measurement", "Method", "Operation", "Prepare", "Probe", "Stage",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from typing import Literal
 
 from machmeter.core.flags import SHARED, THROTTLED
 from machmeter.core.implementation import Details
+from machmeter.core.kernels import Kernel
 
 Method = Literal["graph", "gated", "host"]
 METHOD_VERSION = 2  # a change of the timer that moves ordinary rows raises this
@@ -41,6 +42,11 @@ class Measurement:
     flags: tuple[str, ...] = ()
     """What a reader must know about the figure, such as "throttled"."""
     details: Details = field(default_factory=dict)
+    host_seconds: float | None = None
+    """The host takes this long to launch one call. Only a validated GPU row has the last three."""
+    extra_bytes: int | None = None
+    """At its peak, a call holds this much GPU memory beyond its inputs and outputs."""
+    kernels: tuple[Kernel, ...] | None = None
 
     @property
     def median(self) -> float:

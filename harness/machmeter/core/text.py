@@ -8,6 +8,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * scale:#.4g} {unit}"
 
 
+def format_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def show(value: float | None, pattern: str) -> str:
     return "" if value is None else pattern.format(value)
 

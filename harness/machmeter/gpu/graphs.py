@@ -1,10 +1,17 @@
 """Reads and edits a captured CUDA graph."""
 
-from collections.abc import Container
+import re
+import zlib
+from collections.abc import Container, Iterator
+from typing import Any
 
+from machmeter.core import Kernel
 from machmeter.gpu.driver import bindings, call_driver, driver_is_at_least
+from machmeter.gpu.torch_private import demangle
 
 EDGE_DATA_SINCE = 12030  # before CUDA 12.3, every edge is a full dependency
+NAMES_SINCE = 12030
+LONGEST_NAME = 100
 
 
 def node_count(graph: int) -> int:
@@ -15,6 +22,48 @@ def has_memcpy(graph: int, among_first: int) -> bool:
     nodes = call_driver("cuGraphGetNodes", graph, among_first)[0] if among_first else ()
     memcpy = bindings().CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEMCPY
     return any(call_driver("cuGraphNodeGetType", node)[0] == memcpy for node in nodes)
+
+
+def kernels_of(graph: int) -> Iterator[Kernel]:
+    """They come in the order of their capture."""
+    count = node_count(graph)
+    for node in call_driver("cuGraphGetNodes", graph, count)[0] if count else ():
+        kind = call_driver("cuGraphNodeGetType", node)[0].name.removeprefix("CU_GRAPH_NODE_TYPE_")
+        if kind == "KERNEL":
+            yield _kernel(call_driver("cuGraphKernelNodeGetParams", node)[0])
+        elif kind in ("MEMCPY", "MEMSET", "GRAPH", "HOST", "CONDITIONAL"):
+            yield Kernel(name=kind.lower())
+
+
+def short_name(mangled: str) -> str:
+    """A template's name can run to pages. One that is cut ends in a checksum of the whole."""
+    name = re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", demangle(mangled))
+    name = re.sub(r"^(\w+)\(.*", r"\1", name)
+    if len(name) <= LONGEST_NAME:
+        return name
+    return f"{name[:LONGEST_NAME]}…{zlib.crc32(name.encode()):08x}"
+
+
+def _kernel(launch: Any) -> Kernel:
+    function = (
+        launch.func if int(launch.func) else call_driver("cuKernelGetFunction", launch.kern)[0]
+    )
+
+    def attribute(name: str) -> int:
+        which = getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(call_driver("cuFuncGetAttribute", which, function)[0])
+
+    has_name = driver_is_at_least(NAMES_SINCE)
+    return Kernel(
+        name=short_name(call_driver("cuFuncGetName", function)[0].decode())
+        if has_name
+        else "kernel",
+        grid=(launch.gridDimX, launch.gridDimY, launch.gridDimZ),
+        block=(launch.blockDimX, launch.blockDimY, launch.blockDimZ),
+        registers=attribute("NUM_REGS"),
+        local_bytes=attribute("LOCAL_SIZE_BYTES"),
+        shared_bytes=attribute("SHARED_SIZE_BYTES") + launch.sharedMemBytes,
+    )
 
 
 def last_nodes(stream: int) -> set[int]:

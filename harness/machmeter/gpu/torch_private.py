@@ -9,6 +9,7 @@ import torch.utils._python_dispatch
 import torch.utils._pytree
 
 spin: Callable[[int], None] = torch.cuda._sleep  # launches a kernel that takes so many cycles
+demangle: Callable[[str], str] = torch._C._demangle
 scaled_mm, int_mm = torch._scaled_mm, torch._int_mm
 pytree: Any = torch.utils._pytree  # it flattens nested lists and dictionaries of tensors
 

@@ -17,9 +17,11 @@ from machmeter.results.record import Record, job_named
 from machmeter.results.rows import SUFFIX
 
 FORMATS = ("table", "json", "csv", "markdown")
+GPU_COLUMNS = ("host", "memory")
 NUMBER_COLUMNS = (
     *("time", "spread", "rate", "of ceiling", "vs vendor", "error/bound"),
     *("solutions", "mean", "median", "best", "base", "head", "change", "threshold"),
+    *GPU_COLUMNS,
 )
 
 
@@ -65,7 +67,11 @@ def stored_fields(record: Record) -> dict[str, Any]:
 
 def _last_fields(record: Record) -> dict[str, Any]:
     """A new field goes at the end of these, so that no column moves."""
-    return {"settings": record.job.case.settings or {}}
+    return {
+        "settings": record.job.case.settings or {},
+        "host_seconds": record.host_seconds,
+        "extra_bytes": record.extra_bytes,
+    }
 
 
 def _first_fields(record: Record) -> dict[str, Any]:
@@ -89,9 +95,10 @@ def table_of(lines: Sequence[Mapping[str, str]], *, markdown: bool) -> str:
     if not lines:
         return ""
     style, escape = ("pipe", text.markdown) if markdown else ("simple", text.printable)
-    body = [[escape(cell) for cell in line.values()] for line in lines]
-    alignment = ["right" if heading in NUMBER_COLUMNS else "left" for heading in lines[0]]
-    return str(tabulate(body, list(lines[0]), style, colalign=alignment, disable_numparse=True))
+    headings = [h for h in lines[0] if h not in GPU_COLUMNS or any(line[h] for line in lines)]
+    body = [[escape(line[heading]) for heading in headings] for line in lines]
+    alignment = ["right" if heading in NUMBER_COLUMNS else "left" for heading in headings]
+    return str(tabulate(body, headings, style, colalign=alignment, disable_numparse=True))
 
 
 def print_csv(header: Sequence[str], lines: Iterable[Iterable[object]], ending: str) -> None:
@@ -153,6 +160,8 @@ def _cells(record: Record) -> dict[str, str]:
         "of ceiling": show(record.ceiling_share, "{:.0%}"),
         "vs vendor": show(record.vendor_ratio, "{:.2f}×"),
         "error/bound": show(record.error, "{:.2f}"),
+        "host": format_seconds(record.host_seconds) if record.host_seconds else "",
+        "memory": "" if record.extra_bytes is None else text.format_bytes(record.extra_bytes),
         "method": record.method or "",
         "notes": ", ".join([*record.flags, *_pairs(record.details), *record.changes]),
     }

@@ -8,6 +8,7 @@ from machmeter.results.history import Series, Track, with_changes
 from machmeter.results.record import Record
 
 OTHER_TIMER = "not the vendor's timer"
+HOST_BOUND = "bound by the host"  # in eager use, the GPU would wait for each launch
 
 
 @dataclass
@@ -41,6 +42,8 @@ def rated(record: Record, ceilings: Ceilings, vendor: Record | None) -> Record:
     if vendor and vendor.seconds and _are_comparable(record, vendor):
         flags = record.flags + (OTHER_TIMER,) * (record.method != vendor.method)
         record = replace(record, vendor_ratio=vendor.seconds / seconds, flags=flags)
+    if (record.host_seconds or 0) > seconds:
+        record = replace(record, flags=(*record.flags, HOST_BOUND))
     if record.job.overhead or not record.bytes:
         return record
     least = ceilings.least_seconds(record.flops, record.bytes, record.job.case.precision)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from machmeter.core import VENDOR, Case, Details, GpuState, Job, Method
+from machmeter.core import VENDOR, Case, Details, GpuState, Job, Kernel, Method
 
 FORMAT = 1
 NO_CAUSE = "no result: the build failed, or the process died"
@@ -14,6 +14,7 @@ Status = Literal["ok", "wrong", "skipped", "error"]
 
 _OVERHEADS = ("overhead.", "plan_cache.")
 _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
+_FOOTPRINT = ("host_seconds", "extra_bytes")
 _ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
 
 
@@ -37,6 +38,9 @@ class Record:
     error: float | None = None
     flags: tuple[str, ...] = ()
     details: Details = field(default_factory=dict)
+    host_seconds: float | None = None
+    extra_bytes: int | None = None
+    kernels: tuple[Kernel, ...] | None = None
 
     # These say where a stored record comes from.
     time: str = ""
@@ -72,7 +76,7 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         job, case = self.job, vars(self.job.case)
         asked = ("benchmark", "implementation", "device", "cache", "overhead", "vendor", "own")
-        outcome = _TIMED if self.status == "ok" else ("message", "flags")
+        outcome = (*_TIMED, *_FOOTPRINT) if self.status == "ok" else ("message", "flags")
         return {
             "format": FORMAT,
             **{name: getattr(self, name) for name in _ORIGIN},
@@ -80,17 +84,23 @@ class Record:
             **{"case" if name == "label" else name: value for name, value in case.items()},
             **{name: getattr(self, name) for name in ("flops", "bytes", "status", *outcome)},
             "card": self.card and vars(self.card),
+            "kernels": self.kernels and list(map(vars, self.kernels)),
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """A field that an earlier release did not store keeps its default."""
-        names = ("status", "message", "flops", "bytes", *_TIMED, *_ORIGIN)
+        names = ("status", "message", "flops", "bytes", *_TIMED, *_FOOTPRINT, *_ORIGIN)
         fields: dict[str, Any] = {name: stored[name] for name in names if name in stored}
         fields["flags"] = tuple(stored.get("flags", ()))
         if card := stored.get("card"):
             lists = {name: tuple(card.get(name, ())) for name in ("throttle", "unknown")}
             fields["card"] = GpuState(**card | lists)
+        if (kernels := stored.get("kernels")) is not None:
+            fields["kernels"] = tuple(
+                Kernel(**each | {axis: tuple(each[axis]) for axis in ("grid", "block")})
+                for each in kernels
+            )
         return cls(job=_job_of(stored), **fields)
 
 

@@ -27,6 +27,7 @@ from machmeter.operations import OPERATIONS
 from machmeter.runner import limits
 from machmeter.timing import cold
 from machmeter.timing.device import time_enqueue, time_on_device, time_until_done
+from machmeter.timing.footprint import with_footprint
 from machmeter.timing.host import time_each_call, time_on_host
 from machmeter.timing.launches import MOST_QUEUED_CALLS
 from machmeter.timing.measure import check_cache
@@ -86,6 +87,10 @@ class Trial:
             limits.check_rate(least, self._case, self._cache, measurement, peaks)
             if self._cache == "hot" and self.work.bytes <= peaks.l2_bytes:
                 flags += ("fits in L2",)
+            call, uses_cupy = self._stages[0].call, self._implementation.arrays == "cupy"
+            measurement = with_footprint(
+                measurement, call, self._validator.reset, uses_cupy=uses_cupy
+            )
         details = self._stages[0].details
         return dataclasses.replace(measurement, error=self._error, flags=flags, details=details)
 

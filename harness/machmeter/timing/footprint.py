@@ -1,0 +1,60 @@
+"""What a GPU call costs besides its device time, and what it launches. It is read off the clock."""
+
+import contextlib
+import importlib
+import statistics
+from collections import Counter
+from dataclasses import replace
+
+import torch
+
+from machmeter.core import Call, Kernel, Measurement
+from machmeter.core.flags import UNJOINED
+from machmeter.gpu import graphs
+from machmeter.timing.blocking import QueueDrained
+from machmeter.timing.capture import capture_whole
+from machmeter.timing.host import host_seconds
+from machmeter.timing.workload import nothing
+
+HOST_SAMPLES = 9
+MOST_CALLS = 8  # so that the launch queue never fills
+SAMPLE_SECONDS = 1e-3
+
+
+def with_footprint(
+    measurement: Measurement, call: Call, reset: Call | None, *, uses_cupy: bool
+) -> Measurement:
+    """A call that waits for the GPU has no host time of its own, and cannot be captured."""
+    before = reset or nothing
+    measurement = replace(measurement, extra_bytes=_extra_bytes(call, before, uses_cupy))
+    if measurement.method == "host":
+        return measurement
+    count = 1 if reset else min(MOST_CALLS, 1 + int(SAMPLE_SECONDS / measurement.median))
+    on_host = statistics.median(_queueing([call] * count, before) for _ in range(HOST_SAMPLES))
+    kernels = None if UNJOINED in measurement.flags else _kernels(call, on_host, before)
+    return replace(measurement, host_seconds=on_host, kernels=kernels)
+
+
+def _queueing(calls: list[Call], before: Call) -> float:
+    before()
+    torch.cuda.synchronize()
+    return host_seconds(calls) / len(calls)
+
+
+def _extra_bytes(call: Call, before: Call, uses_cupy: bool) -> int:
+    before()
+    pools = [importlib.import_module("cupy").get_default_memory_pool()] if uses_cupy else []
+    for pool in pools:  # CuPy records no peak, but an empty pool grows to it
+        pool.free_all_blocks()
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated() + sum(pool.total_bytes() for pool in pools)
+    call()
+    return int(torch.cuda.max_memory_allocated() + sum(pool.total_bytes() for pool in pools) - held)
+
+
+def _kernels(call: Call, queueing: float, before: Call) -> tuple[Kernel, ...] | None:
+    with contextlib.suppress(QueueDrained, RuntimeError):  # what the driver cannot say is unknown
+        if graph := capture_whole([call], queueing, before):
+            launches = Counter(graphs.kernels_of(graph.raw_cuda_graph()))
+            return tuple(replace(kernel, launches=count) for kernel, count in launches.items())
+    return None

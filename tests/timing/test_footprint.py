@@ -1,0 +1,106 @@
+"""A row's host time, its extra memory and its kernels."""
+
+import json
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+
+from machmeter import Implementation, copy2d_case
+from machmeter.core import Job, Kernel
+from machmeter.core.kernels import differences
+from machmeter.gpu.graphs import short_name
+from machmeter.results.metrics import HOST_BOUND, Ceilings, rated
+from machmeter.results.record import Record
+from support import measured, needs
+
+CASE = copy2d_case(1024, 1024, "float32", "transposing")
+GEMM = Kernel(name="gemm", grid=(8, 8, 1), block=(128, 1, 1), registers=128, shared_bytes=2**15)
+SUM = Kernel(name="sum", grid=(4, 1, 1), block=(256, 1, 1), registers=32)
+
+
+@pytest.mark.gpu
+def test_a_temporary_and_a_wait_on_the_host_show_though_a_graph_hides_them():
+    def wasteful(case, src, out):
+        def call():
+            time.sleep(3e-4)
+            out.copy_(src.clone())
+
+        return call
+
+    plain, found = measured(CASE, "torch", "cuda"), measured(CASE, wasteful, "cuda")
+    assert (plain.extra_bytes, found.extra_bytes) == (0, 4 * 1024 * 1024)
+    assert found.host_seconds > 3e-4
+    assert differences(plain.kernels, found.kernels) == "1 kernel → 2; adds memcpy"
+
+
+@pytest.mark.gpu
+def test_a_triton_kernel_is_described_as_triton_compiled_it():
+    import triton_rms_norm
+
+    x = torch.ones(24, 512, device="cuda")
+    compiled = triton_rms_norm.kernel[(24,)](x, x, x.clone(), 512, 512)
+
+    def with_the_kernel(case, src, out):
+        y = x.clone()
+        return lambda: (out.copy_(src), triton_rms_norm.kernel[(24,)](x, x, y, 512, 512))
+
+    assert measured(CASE, with_the_kernel, "cuda").kernels[1] == Kernel(
+        name="kernel",
+        grid=(24, 1, 1),
+        block=(32 * compiled.metadata.num_warps, 1, 1),
+        registers=compiled.n_regs,
+        shared_bytes=compiled.metadata.shared,
+    )
+
+
+@pytest.mark.gpu
+def test_cupys_temporaries_count_too():
+    def prepare(case, src, out):
+        return lambda: out.__setitem__(..., src.copy())
+
+    subject = Implementation(name="test", operation="copy2d", arrays="cupy", prepare=prepare)
+    assert needs(lambda: measured(CASE, subject, "cuda")).extra_bytes == 4 * 1024 * 1024
+
+
+@pytest.mark.parametrize(
+    ("head", "said"),
+    [
+        ([GEMM], "the same kernels and launch settings"),
+        (None, ""),
+        (
+            [replace(GEMM, registers=168, local_bytes=40)],
+            "registers 128 → 168, now spills 40 bytes",
+        ),
+        (
+            [replace(GEMM, grid=(16, 8, 1), shared_bytes=2**16)],
+            "grid 8×8×1 → 16×8×1, shared memory 32 KiB → 64 KiB",
+        ),
+        ([replace(GEMM, name="gemm_v2")], "gemm → gemm_v2"),
+        ([GEMM, SUM], "1 kernel → 2; adds sum"),
+        ([replace(GEMM, registers=64), SUM], "1 kernel → 2; gemm: registers 128 → 64; adds sum"),
+        ([], "1 kernel → 0; drops gemm"),
+    ],
+)
+def test_what_differs(head, said):
+    assert differences([GEMM], head) == said
+
+
+def test_two_dropped_kernels_are_not_taken_for_a_renamed_one():
+    assert differences([GEMM, SUM], []) == "2 kernels → 0; drops gemm, sum"
+
+
+def test_names_are_short_and_stay_distinct():
+    assert short_name("_ZN2at6native3fooEi") == "foo"
+    assert short_name("_ZN2at6native3fooIfEEvi") == "foo<float>(int)"
+    assert len({short_name("x" * 500 + end)[:120] for end in "ab"}) == 2
+
+
+def test_they_are_stored_and_a_row_bound_by_the_host_is_flagged():
+    timed = {"seconds": 6e-6, "host_seconds": 139e-6, "extra_bytes": 0, "kernels": (GEMM, SUM)}
+    record = Record(job=Job(case=CASE, implementation="ours"), status="ok", **timed)
+    stored = Record.from_json(json.loads(json.dumps(record.to_json())))
+    assert {name: getattr(stored, name) for name in timed} == timed
+    assert rated(stored, Ceilings(), None).flags == (HOST_BOUND,)
+    assert rated(replace(stored, host_seconds=5e-6), Ceilings(), None).flags == ()
