@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from machmeter.core import GpuState
+from machmeter.core import GpuState, Kernel
 from machmeter.core.errors import BadInput
+from machmeter.gate import costs
 from machmeter.gate.stages import Gate
 from machmeter.gate.summary import Summary
 from machmeter.gate.verdicts import Pair, Thresholds, parse_threshold
@@ -15,6 +16,7 @@ from machmeter.results.record import NO_CAUSE, Record, job_named
 from machmeter.results.rows import RowName
 
 JITTER = [1, 1.001, 0.999, 1.0005, 0.9995]
+HOST_JITTER = [1, 1.03, 0.97, 1.015, 0.9869]
 JOB = job_named("toy.track_seconds", "case", "ours")
 
 
@@ -192,3 +194,46 @@ def test_spellings_of_a_threshold(text):
 def test_what_is_no_percentage(text):
     with pytest.raises(BadInput, match="--threshold must be a percentage"):
         parse_threshold("--threshold", text)
+
+
+def with_costs(host, extra=0, registers=128, factor=1):
+    kernels = (Kernel(name="gemm", grid=(1, 1, 1), registers=registers),)
+    records = side(scaled(factor * 1e-5), extra_bytes=extra, kernels=kernels)
+    return [replace(r, host_seconds=host * k) for r, k in zip(records, HOST_JITTER, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("head", "verdicts", "status", "note"),
+    [
+        (with_costs(21e-6, 2**10), ("same", "same"), 0, ""),
+        (with_costs(40e-6), ("more", "same"), 1, "host time 20.00 µs → 40.01 µs"),
+        (with_costs(10e-6), ("less", "same"), 0, "host time 20.00 µs → 10.00 µs"),
+        (with_costs(20e-6, 2**24), ("same", "more"), 1, "extra memory 0 B → 16 MiB"),
+        (with_costs(20e-6)[:4] + with_costs(60e-6)[4:], ("unsure", "same"), 0, "unsure"),
+        (side(scaled(1e-5)), (None, None), 0, ""),
+    ],
+)
+def test_host_time_and_memory_have_verdicts_of_their_own(head, verdicts, status, note):
+    compared = pair(with_costs(20e-6), head)
+    found = compared.finding()
+    assert (found.verdict, found.host_verdict, found.memory_verdict) == ("same", *verdicts)
+    assert Summary([found], [], own_ran=True).status == status
+    assert note in found.note
+    assert compared.is_clear() == (not note)
+
+
+def test_noise_on_the_host_raises_no_alarm():
+    noise = random.Random(0)
+
+    def noisy():
+        return [replace(r, host_seconds=noise.lognormvariate(-11, 0.2)) for r in side(JITTER)]
+
+    assert all(costs.host_time(noisy(), noisy(), 0.2).verdict != "more" for _ in range(300))
+
+
+def test_a_row_that_moved_says_what_differs_in_its_kernels():
+    base = with_costs(20e-6)
+    slower = pair(base, with_costs(20e-6, registers=168, factor=1.1)).finding()
+    assert (slower.verdict, slower.kernels) == ("slower", "registers 128 → 168")
+    assert pair(base, with_costs(20e-6, registers=168)).finding().kernels == ""
+    assert "unknown" in pair(side(JITTER), side(scaled(1.1))).finding().kernels

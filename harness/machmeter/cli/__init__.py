@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import machmeter
-from machmeter.cli import bench, doctor, fleet, gate, init, report, results, run
+from machmeter.cli import bench, bisect, doctor, fleet, gate, init, profile, report, results, run
 from machmeter.core.errors import BadInput, Failed
 from machmeter.core.text import printable
 
@@ -18,15 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (bench.bench, doctor.doctor, init.init):
+for command in (bench.bench, profile.profile, doctor.doctor, init.init):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run.run)
-for other in (report.report, gate.gate, fleet.fleet, results.results):
+for other in (report.report, gate.gate, bisect.bisect, fleet.fleet, results.results):
     app.command()(other)
 
 
 @app.callback(invoke_without_command=True)
-def options(
+def common_options(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Time GPU tensor operations, and never a wrong answer."""

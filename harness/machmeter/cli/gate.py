@@ -1,30 +1,33 @@
-"""`machmeter gate` judges one commit against another."""
+"""`machmeter gate` judges a commit, or the working tree, against another commit."""
 
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from machmeter.asv_glue.project import load_config
 from machmeter.asv_glue.selection import checked_patterns
-from machmeter.cli.options import Patterns
+from machmeter.cli import options
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.core.text import printable
 from machmeter.report.tables import messages
 from machmeter.results.commits import Repository
+from machmeter.results.working_tree import snapshot
 
 
 def gate(
-    base: Annotated[str, typer.Argument(help="The commit to compare with.")],
-    head: Annotated[str, typer.Argument(help="The commit to judge.")],
-    patterns: Patterns = None,
-    threshold: Annotated[str, typer.Option(help="The change to find in device time.")] = "1%",
-    host_threshold: Annotated[
-        str, typer.Option(help="The same for host time. Default: 5%, and beyond its noise.")
+    base: Annotated[str, typer.Argument(help="The commit to compare with.")] = "HEAD",
+    head: Annotated[
+        str, typer.Argument(help="The commit to judge. Default: the working tree.")
     ] = "",
-    rounds: Annotated[int, typer.Option(min=2, help="Processes a side for each suspect.")] = 5,
+    patterns: options.Patterns = None,
+    threshold: options.Threshold = "1%",
+    host_threshold: options.HostThreshold = "",
+    enqueue_threshold: options.EnqueueThreshold = "20%",
+    memory_threshold: options.MemoryThreshold = "5%",
+    rounds: options.Rounds = 5,
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with where HEAD left BASE.")
     ] = False,
@@ -32,20 +35,19 @@ def gate(
     style: Annotated[str, typer.Option("--format", help="table, markdown or json.")] = "table",
     summary: Annotated[Path | None, typer.Option(help="A file to add the Markdown to.")] = None,
 ) -> None:
-    """Measure two commits side by side. Exit 1 if HEAD is slower, wrong or has lost a row."""
+    """Measure BASE and HEAD side by side. Exit 1 if HEAD is slower, wrong or has lost a row."""
     from machmeter.gate import output
     from machmeter.gate.stages import Gate
-    from machmeter.gate.verdicts import Thresholds, parse_threshold
+    from machmeter.gate.verdicts import Thresholds
 
     check_choice("format", style := style.lower(), output.FORMATS)
-    thresholds = Thresholds(
-        parse_threshold("--threshold", threshold),
-        parse_threshold("--host-threshold", host_threshold) if host_threshold else None,
-    )
-    selection, repository = checked_patterns(patterns), Repository(load_config())
+    thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)
+    selection, repository = checked_patterns(patterns), Repository(conf := load_config())
     repository.pull()
-    before, after = repository.commit(base), repository.commit(head)
+    before, after = repository.commit(base), repository.commit(head or _working_tree(conf))
     before = repository.fork_point(before, after) if merge_base else before
+    if before == after and not head:
+        raise BadInput(f"the working tree is the same as {base}, so there is nothing to judge")
     try:  # now, and not after an hour of measuring
         file = (summary or Path(os.devnull)).open("a", encoding="utf-8")
     except OSError as error:
@@ -59,3 +61,9 @@ def gate(
     if found.status == 2:
         raise BadInput(found.gap)
     raise typer.Exit(found.status)
+
+
+def _working_tree(conf: Any) -> str:
+    if not Path(conf.repo, ".git").exists():
+        raise BadInput(f"{conf.repo} is not a checkout, so name two commits")
+    return snapshot(Path(conf.repo), [conf.env_dir, conf.results_dir, conf.html_dir])

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,3 +9,43 @@ Patterns = Annotated[
     list[str] | None,
     typer.Option("--bench", "-b", help="As asv's. Repeatable. Default: the core set."),
 ]
+Threshold = Annotated[str, typer.Option(help="The change to find in device time.")]
+HostThreshold = Annotated[
+    str,
+    typer.Option(help="The same for rows on the host clock. Default: 5%, and beyond its noise."),
+]
+EnqueueThreshold = Annotated[str, typer.Option(help="The same for a GPU row's host time.")]
+MemoryThreshold = Annotated[str, typer.Option(help="The same for a GPU row's extra memory.")]
+Rounds = Annotated[int, typer.Option(min=2, help="Processes a side for each suspect.")]
+
+Operation = Annotated[
+    str,
+    typer.Argument(
+        help="matmul, addmm, contraction, copy2d, transpose or a declared operation; "
+        "overhead or plan_cache; "
+        "or a class of the suite, such as upstream.Eigen."
+    ),
+]
+Shape = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Extents such as m=1024; for a contraction or transpose, its equation too. "
+        "A declared operation's settings, such as rows=4096."
+    ),
+]
+Dtype = Annotated[
+    str, typer.Option(help="float32 (default), float16, bfloat16, tf32, float64 or float8.")
+]
+Layout = Annotated[
+    str,
+    typer.Option(
+        help="matmul: NN, NT, TN, TT. addmm: row, column. "
+        "copy2d: row, column, pitched, column-pitched, transposing."
+    ),
+]
+Only = Annotated[str, typer.Option(help="Run only cases with this text in their label.")]
+Load = Annotated[
+    list[Path] | None, typer.Option(help="A Python file with operations or implementations.")
+]
+Cache = Annotated[str, typer.Option(help="L2: hot or cold. Default: hot, or the class's.")]
+Device = Annotated[str, typer.Option(help="cuda or cpu. Default: the GPU, if any.")]

@@ -3,8 +3,8 @@
 import json
 
 from machmeter.core import text
+from machmeter.gate.finding import Finding
 from machmeter.gate.summary import ORDER, Summary
-from machmeter.gate.verdicts import Finding
 from machmeter.report.tables import messages, table_of
 from machmeter.results.commits import Commit
 
@@ -12,9 +12,7 @@ FORMATS = ("table", "markdown", "json")
 
 
 def render(style: str, base: Commit, head: Commit, summary: Summary) -> str:
-    findings = sorted(
-        summary.findings, key=lambda each: (ORDER.index(each.verdict), -abs(each.change or 0))
-    )
+    findings = sorted(summary.findings, key=_place)
     if style == "json":
         return json.dumps([vars(finding) for finding in findings], indent=2)
     notes = [*messages(summary.skipped), *filter(None, [summary.gap])]
@@ -31,16 +29,28 @@ def render(style: str, base: Commit, head: Commit, summary: Summary) -> str:
         "\n".join(f"- {text.markdown(note)}" for note in notes),
         table_of(moved, markdown=True),
     ]
-    if same := lines[len(moved) :]:
+    if same := [line for line in lines if line["verdict"] == "same"]:
         table = table_of(same, markdown=True)
         parts.append(f"<details><summary>The same: {len(same)}</summary>\n\n{table}\n\n</details>")
     return "\n\n".join(filter(None, parts))
 
 
+def _place(finding: Finding) -> tuple[bool, int, bool, float]:
+    order = ORDER.index(finding.verdict)
+    return not finding.faults, order, not finding.is_unsure, -abs(finding.change or 0)
+
+
+def _verdict(finding: Finding) -> str:
+    costs = {"host time": finding.host_verdict, "memory": finding.memory_verdict}
+    moved = [f"{verdict} {name}" for name, verdict in costs.items() if verdict in ("more", "less")]
+    unsure = [f"unsure of {name}" for name, verdict in costs.items() if verdict == "unsure"]
+    return ", ".join([finding.verdict, *moved, *unsure])
+
+
 def _cells(finding: Finding, with_environment: bool) -> dict[str, str]:
     times = {"base": finding.base_seconds, "head": finding.head_seconds}
     return {
-        "verdict": finding.verdict,
+        "verdict": _verdict(finding),
         "benchmark": finding.benchmark,
         "case": finding.case,
         "implementation": finding.implementation,
@@ -48,5 +58,5 @@ def _cells(finding: Finding, with_environment: bool) -> dict[str, str]:
         **{name: text.format_seconds(time) if time else "" for name, time in times.items()},
         "change": text.show(finding.change, "{:+.2%}"),
         "threshold": text.show(finding.threshold, "{:.1%}"),
-        "note": "; ".join(filter(None, (finding.note, *finding.flags))),
+        "note": "; ".join(filter(None, (finding.note, finding.kernels, *finding.flags))),
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from machmeter.core.flags import NOT_IN_COMMIT
-from machmeter.gate.verdicts import BLOCKING, Finding, Outcome
+from machmeter.gate.finding import Finding, Outcome
 from machmeter.results.record import Record
 
 ORDER = get_args(Outcome)
@@ -22,8 +22,7 @@ class Summary:
 
     @property
     def status(self) -> int:
-        blocking = (*BLOCKING, "unsure") if self.strict else BLOCKING
-        if any(finding.verdict in blocking for finding in self.findings):
+        if any(each.faults or (self.strict and each.is_unsure) for each in self.findings):
             return 1
         return 2 if self.gap else 0
 
@@ -44,8 +43,11 @@ class Summary:
         counts = Counter(finding.verdict for finding in self.findings)
         verdicts = ", ".join(f"{counts[each]} {each}" for each in ORDER if counts[each])
         line = f"{('Passed', 'Failed', 'No verdict')[self.status]}: {verdicts or 'no row ran'}"
+        for cost in ("host time", "memory"):
+            if count := sum(cost in finding.faults for finding in self.findings):
+                line += f"; {count} with more {cost}"
         left_out = {
-            "unsure": counts["unsure"],
+            "unsure": sum(each.is_unsure for each in self.findings),
             "with no time at the base": counts["new"],
             "skipped": len(self.skipped),
         }

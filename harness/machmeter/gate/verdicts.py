@@ -5,19 +5,20 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from scipy import stats
 
 from machmeter.core import Method
 from machmeter.core.errors import BadInput
 from machmeter.core.flags import ADVICE, DISTURBANCES, TOO_LARGE, is_declared
+from machmeter.core.kernels import differences
+from machmeter.gate import costs
+from machmeter.gate.finding import Finding, Outcome
 from machmeter.results.compare import FEWEST_PROCESSES, GATED_DEVIATION_SECONDS, judge
 from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import SUFFIX
 
-Outcome = Literal["wrong", "gone", "slower", "unsure", "faster", "new", "same"]
-BLOCKING = ("wrong", "gone", "slower")
 HOST_THRESHOLD = 0.05
 FALSE_ALARMS = 0.0005  # of each look at a row, which may get two
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
@@ -28,6 +29,17 @@ class Thresholds(NamedTuple):
     device: float = 0.01
     host: float | None = None
     """With None it is 5%, and a change must also exceed the range of one commit's own times."""
+    enqueue: float = 0.2
+    memory: float = 0.05
+
+    @classmethod
+    def parse(cls, device: str, host: str, enqueue: str, memory: str) -> "Thresholds":
+        return cls(
+            parse_threshold("--threshold", device),
+            parse_threshold("--host-threshold", host) if host else None,
+            parse_threshold("--enqueue-threshold", enqueue),
+            parse_threshold("--memory-threshold", memory),
+        )
 
 
 def is_absent(records: Sequence[Record]) -> bool:
@@ -40,27 +52,6 @@ def failure_in(records: Sequence[Record]) -> str:
         return ""
     untimed = [each for each in records if each.status != "ok" and TOO_LARGE not in each.flags]
     return min(untimed, key=lambda each: each.status != "wrong").message if untimed else ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """The fields are those of the gate's JSON."""
-
-    benchmark: str
-    case: str
-    implementation: str
-    environment: str
-    verdict: Outcome
-    base_seconds: float | None
-    head_seconds: float | None
-    processes: int
-    """This many processes on each side are behind the figures."""
-    change: float | None = None
-    """0.01 means that the head takes 1% longer."""
-    threshold: float | None = None
-    note: str = ""
-    flags: tuple[str, ...] = ()
-    """These say how the head's row was validated or timed, where that is not the usual way."""
 
 
 def parse_threshold(option: str, text: str) -> float:
@@ -89,7 +80,8 @@ class Pair:
             return False
         if is_absent(self.base) or is_absent(self.head):
             return is_absent(self.base)
-        return self._all_agree() and not self._obstacle()
+        are_steady = all(cost.verdict in (None, "same") for cost in self._costs)
+        return self._all_agree() and are_steady and not self._obstacle()
 
     def needs_more(self) -> bool:
         finding = self.finding()
@@ -124,24 +116,50 @@ class Pair:
         )
         if failure := failure_in(head):
             also = " (it fails at the base too)" if failure_in(base) else ""
-            return replace(finding, verdict="wrong", note=failure + also)
+            status = "wrong" if any(each.status == "wrong" for each in head) else "error"
+            return replace(finding, verdict="wrong", note=failure + also, head_status=status)
         if is_absent(head):
             verdict: Outcome = "unsure" if TOO_LARGE in head[0].flags else "gone"
-            return replace(finding, verdict=verdict, note=head[0].message)
+            return replace(finding, verdict=verdict, note=head[0].message, head_status="skipped")
         at_base = failure_in(base) and f"at the base, {failure_in(base)}"
         if before is None:
             if TOO_LARGE in base[0].flags:
                 return replace(finding, note=f"at the base, {base[0].message}")
             return replace(finding, verdict="new", note=at_base)
         verdict, why = self._compare()
-        notes = why, self._obstacle() or self._disturbance(), at_base
+        host, memory = self._costs
+        notes = why, host.note, memory.note, self._obstacle() or self._disturbance(), at_base
+        has_moved = {verdict, host.verdict, memory.verdict} - {"same", None}
         return replace(
             finding,
             verdict=verdict,
             change=judge(*self._times).change,
             threshold=self._threshold,
             note="; ".join(filter(None, notes)),
+            host_verdict=host.verdict,
+            base_host_seconds=host.base,
+            head_host_seconds=host.head,
+            memory_verdict=memory.verdict,
+            base_extra_bytes=memory.base,
+            head_extra_bytes=memory.head,
+            kernels=self._kernel_changes() if has_moved else "",
         )
+
+    @cached_property
+    def _costs(self) -> tuple[costs.Cost, costs.Cost]:
+        base, head = self._timed
+        return (
+            costs.host_time(base, head, self.thresholds.enqueue),
+            costs.extra_memory(base, head, self.thresholds.memory),
+        )
+
+    def _kernel_changes(self) -> str:
+        """An autotuner may choose anew in each process, so each side's usual choice counts."""
+        before, after = ([each.kernels for each in side] for side in self._timed)
+        found = differences(statistics.mode(before), statistics.mode(after))
+        if not found and self._method != "host":
+            return "its kernels are unknown, as a graph cannot hold the call"
+        return found + "; they vary between processes" * any(len({*s}) > 1 for s in (before, after))
 
     def _compare(self) -> tuple[Outcome, str]:
         before, after = self._times
@@ -184,7 +202,7 @@ class Pair:
 
     @cached_property
     def _threshold(self) -> float:
-        device, host = self.thresholds
+        device, host, *_ = self.thresholds
         return (host or HOST_THRESHOLD) if self._method == "host" else device
 
     def _all_agree(self) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import torch
 
@@ -100,6 +100,16 @@ class Trial:
     def check_many_calls(self) -> None:
         self._validator.check_many_calls(self._run_once)
 
+    def call_within(self, scope: AbstractContextManager[object]) -> None:
+        """The scope gets one warm call, as it would be timed, and nothing else."""
+        workload = self._workload()
+        for each in (nullcontext(), nullcontext(), scope):
+            workload.before_sample()
+            synchronise(self._device)
+            with each:
+                workload.calls[0]()
+                synchronise(self._device)
+
     def close(self) -> None:
         self._undo.close()
 
@@ -145,18 +155,21 @@ class Trial:
     def _release(self) -> None:
         del self._validator, self._stages
 
-    def _time(self, allow_graph: bool, iterations: Iterations | None) -> Measurement:
+    def _workload(self) -> Workload:
         calls = [stage.call for stage in self._stages]
         workload = (
             cold.cold_workload(calls, max(self.work.bytes, 1))
             if self._cache == "cold"
             else Workload(calls)
         )
-        workload = dataclasses.replace(
+        return dataclasses.replace(
             workload.with_reset(self._validator.reset),
             after_timing=self._check_replay,
             after_capture=self._validator.keep_results,
         )
+
+    def _time(self, allow_graph: bool, iterations: Iterations | None) -> Measurement:
+        workload = self._workload()
         if iterations:
             drain = functools.partial(synchronise, self._device)
             return time_each_call(workload, iterations, drain=drain, most_calls=MOST_QUEUED_CALLS)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from machmeter.cli import options
 from machmeter.cli.bench.hipblaslt import Counts, print_api_rows
 from machmeter.core import Case
 from machmeter.core.errors import BadInput, check_choice
@@ -13,41 +14,18 @@ from machmeter.results.record import Record
 
 
 def bench(
-    operation: Annotated[
-        str,
-        typer.Argument(
-            help="matmul, addmm, contraction, copy2d, transpose or a declared operation; "
-            "overhead or plan_cache; "
-            "or a class of the suite, such as upstream.Eigen."
-        ),
-    ],
-    shape: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="Extents such as m=1024; for a contraction or transpose, its equation too. "
-            "A declared operation's settings, such as rows=4096."
-        ),
-    ] = None,
-    dtype: Annotated[
-        str, typer.Option(help="float32 (default), float16, bfloat16, tf32, float64 or float8.")
-    ] = "",
-    layout: Annotated[
-        str,
-        typer.Option(
-            help="matmul: NN, NT, TN, TT. addmm: row, column. "
-            "copy2d: row, column, pitched, column-pitched, transposing."
-        ),
-    ] = "",
+    operation: options.Operation,
+    shape: options.Shape = None,
+    dtype: options.Dtype = "",
+    layout: options.Layout = "",
     cases: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
-    only: Annotated[str, typer.Option(help="Run only cases with this text in their label.")] = "",
-    load: Annotated[
-        list[Path] | None, typer.Option(help="A Python file with operations or implementations.")
-    ] = None,
+    only: options.Only = "",
+    load: options.Load = None,
     impl: Annotated[
         list[str] | None, typer.Option(help="Run only this implementation. Repeatable.")
     ] = None,
-    cache: Annotated[str, typer.Option(help="L2: hot or cold. Default: hot, or the class's.")] = "",
-    device: Annotated[str, typer.Option(help="cuda or cpu. Default: the GPU, if any.")] = "",
+    cache: options.Cache = "",
+    device: options.Device = "",
     output_format: Annotated[
         str,
         typer.Option("--format", help="table, json, csv, markdown or, for overhead, hipblaslt."),

@@ -1,0 +1,60 @@
+"""`machmeter bisect` finds the commit that made a row slower or wrong."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from machmeter.asv_glue.project import load_config
+from machmeter.asv_glue.selection import checked_patterns
+from machmeter.cli import options
+from machmeter.core.errors import BadInput
+from machmeter.core.text import printable
+from machmeter.results.commits import Commit, Repository
+
+
+def bisect(
+    good: Annotated[str, typer.Argument(help="A commit that is right and fast.")],
+    bad: Annotated[str, typer.Argument(help="A later one that is not.")],
+    patterns: options.Patterns = None,
+    threshold: options.Threshold = "1%",
+    host_threshold: options.HostThreshold = "",
+    enqueue_threshold: options.EnqueueThreshold = "20%",
+    memory_threshold: options.MemoryThreshold = "5%",
+    rounds: options.Rounds = 5,
+) -> None:
+    """Find the first commit that the gate would stop. Exit 1 if there is one."""
+    from machmeter.gate import bisection, output
+    from machmeter.gate.stages import Gate
+    from machmeter.gate.summary import Summary
+    from machmeter.gate.verdicts import Thresholds
+
+    thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)
+    selection, repository = checked_patterns(patterns), Repository(load_config())
+    repository.pull()
+    first, last = repository.commit(good), repository.commit(bad)
+    if first == last or repository.fork_point(first, last) != first:
+        raise BadInput(f"{good} must be an ancestor of {bad}")
+
+    def judge(commit: Commit, rows: Sequence[str]) -> Summary:
+        return Gate(first, commit, thresholds, rounds, strict=True).run(rows)
+
+    at_last = judge(last, selection)
+    blocking = [each for each in at_last.findings if each.faults]
+    if not blocking or all(each.base_seconds is None for each in blocking):
+        print(output.render("table", first, last, at_last))
+        if blocking:
+            raise BadInput(f"{good} does not run those rows either; start from an earlier commit")
+        if at_last.status or any(each.verdict == "new" for each in at_last.findings):
+            raise BadInput(at_last.gap or f"{bad} cannot be told apart from {good}")
+        print(f"{printable(bad)} is neither slower nor wrong, so there is nothing to find.")
+        return
+    commits = repository.commits(f"{first.hash}..{last.hash}")[::-1]
+    culprit = bisection.bisect(commits, at_last, judge)
+    print(output.render("table", first, culprit.commits[-1], culprit.summary))
+    if culprit.commits[1:]:
+        print("\nThe first bad commit is one of these. All but the last could not be judged:")
+    else:
+        print("\nThe first bad commit is:")
+    print(*(printable(f"{each.hash} {each.subject}") for each in culprit.commits), sep="\n")
+    raise typer.Exit(1)

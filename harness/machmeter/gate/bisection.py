@@ -1,0 +1,54 @@
+"""Finds the first commit at which the gate blocks in the way that it does at the last."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from machmeter.gate.finding import Finding
+from machmeter.gate.summary import Summary
+from machmeter.results.commits import Commit
+
+Judge = Callable[[Commit, Sequence[str]], Summary]  # one commit against the good one
+
+
+@dataclass(frozen=True)
+class Culprit:
+    commits: Sequence[Commit]
+    """The fault came with one of these. The last has it, and the others could not be judged."""
+    summary: Summary
+    """This is the gate's verdict on the last."""
+
+
+def bisect(commits: Sequence[Commit], at_last: Summary, judge: Judge) -> Culprit:
+    """`commits` follow the good one, the oldest first. `at_last` must have a row that blocks."""
+    faults = {_row(each): each.faults for each in at_last.findings if each.faults}
+    patterns = sorted({each.pattern for each in at_last.findings if each.faults})
+    suspects, unknown, summary = list(commits), set[Commit](), at_last
+    while untried := [each for each in suspects[:-1] if each not in unknown]:
+        middle = (len(suspects) - 2) / 2
+        commit = min(untried, key=lambda each: abs(suspects.index(each) - middle))
+        state = _state(found := judge(commit, patterns), faults)
+        if state == "bad":
+            suspects, summary = suspects[: suspects.index(commit) + 1], found
+        elif state == "good":
+            suspects = suspects[suspects.index(commit) + 1 :]
+        else:
+            unknown.add(commit)
+        print(f"machmeter: {commit.short} is {state}; {len(suspects)} left", file=sys.stderr)
+    return Culprit(suspects, summary)
+
+
+def _state(
+    summary: Summary, faults: dict[tuple[str, ...], set[str]]
+) -> Literal["good", "bad", "stepped over"]:
+    """A commit with another fault, such as a failed build, says nothing of the one sought."""
+    found = {_row(each): each for each in summary.findings}
+    if any(found[row].faults & sought for row, sought in faults.items() if row in found):
+        return "bad"
+    is_clear = all(row in found and found[row].rules_out(sought) for row, sought in faults.items())
+    return "good" if is_clear else "stepped over"
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    return finding.benchmark, finding.case, finding.implementation, finding.environment

@@ -1,0 +1,58 @@
+"""Verdicts on what a GPU row's device time hides: its host time and its extra memory."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from machmeter.core.text import format_bytes, format_seconds
+from machmeter.results.compare import FEWEST_PROCESSES, judge
+from machmeter.results.record import Record
+
+CONFIDENCE = 0.9995
+# Smaller changes than these cost nobody anything, whatever share they are.
+LEAST_SECONDS, LEAST_BYTES = 2e-6, 2**16
+
+
+class Cost(NamedTuple):
+    """There is no verdict where a side has no figure, as on the CPU."""
+
+    verdict: Literal["more", "less", "same", "unsure"] | None = None
+    base: float | None = None
+    head: float | None = None
+    note: str = ""
+
+
+def host_time(base: Sequence[Record], head: Sequence[Record], threshold: float) -> Cost:
+    before, after = ([r.host_seconds for r in side if r.host_seconds] for side in (base, head))
+    if not (before and after):
+        return Cost()
+    old, new = statistics.geometric_mean(before), statistics.geometric_mean(after)
+    note = f"host time {format_seconds(old)} → {format_seconds(new)}"
+    threshold = max(threshold, LEAST_SECONDS / old)
+    judged = judge(before, after, threshold, "host", CONFIDENCE)
+    if judged.outcome == "slower" and new > old * (1 + threshold) and min(after) > max(before):
+        return Cost("more", old, new, note)
+    if judged.outcome == "faster" and old > new * (1 + threshold) and min(before) > max(after):
+        return Cost("less", old, new, note)
+    all_agree = max(before + after) < min(before + after) * (1 + threshold)
+    is_within = all_agree or max(map(abs, judge(before, after).interval)) < threshold
+    if is_within and min(len(before), len(after)) >= FEWEST_PROCESSES:
+        return Cost("same", old, new)
+    return Cost("unsure", old, new, f"{note}, unsure")
+
+
+def extra_memory(base: Sequence[Record], head: Sequence[Record], threshold: float) -> Cost:
+    before, after = (
+        [r.extra_bytes for r in side if r.extra_bytes is not None] for side in (base, head)
+    )
+    if not (before and after):
+        return Cost()
+    old, new = max(before), max(after)
+    note = f"extra memory {format_bytes(old)} → {format_bytes(new)}"
+    allowed = max(threshold * old, LEAST_BYTES)
+    if min(after) > old + allowed:
+        return Cost("more", old, new, note)
+    if new < min(before) - allowed:
+        return Cost("less", old, new, note)
+    # An autotuner may choose a kernel with a workspace in some processes only.
+    return Cost("same", old, new) if new <= old + allowed else Cost("unsure", old, new, note)

@@ -1,0 +1,68 @@
+"""`machmeter bisect`."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asv_project import SCRIPTED, Project, scripted_kernel
+from machmeter.gate.bisection import bisect
+from machmeter.gate.finding import Finding
+from machmeter.gate.summary import Summary
+from machmeter.results.commits import Commit
+
+STATES = {
+    "same": dict(verdict="same", head_seconds=1),
+    "slower": dict(verdict="slower", head_seconds=2),
+    "wrong": dict(verdict="wrong", head_seconds=None, head_status="wrong"),
+    "more host time": dict(verdict="same", head_seconds=1, host_verdict="more"),
+    "unbuildable": dict(verdict="wrong", head_seconds=None, head_status="error"),
+}
+
+
+def summary(state):
+    row = dict(benchmark="toy.A", case="c", implementation="ours", environment="")
+    fields = dict(base_seconds=1, processes=2, host_verdict="same") | STATES[state]
+    return Summary([Finding(**row, **fields)], [], own_ran=True)
+
+
+@given(st.data(), st.integers(1, 200), st.sampled_from(["slower", "wrong", "more host time"]))
+def test_it_finds_the_first_bad_commit_or_the_least_range_that_holds_it(data, count, fault):
+    first_bad = data.draw(st.integers(0, count - 1))
+    broken = data.draw(st.sets(st.integers(0, count - 1), max_size=20)) - {count - 1}
+    asked = []
+
+    def judge(commit, patterns):
+        asked.append(place := int(commit.hash))
+        return summary(
+            "unbuildable" if place in broken else fault if place >= first_bad else "same"
+        )
+
+    culprit = bisect([Commit(str(n), "") for n in range(count)], summary(fault), judge)
+    *unjudged, last = places = [int(each.hash) for each in culprit.commits]
+    assert first_bad in places
+    assert set(unjudged) <= broken
+    assert last not in broken
+    assert len(asked) <= math.ceil(math.log2(count)) + 2 * len(broken)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("bisect"), SCRIPTED.format(names=("ours",)))
+    project.commit("Start", scripted_kernel(ours=1e-3))
+    project.commit("Drop a term", scripted_kernel(ours=0))
+    project.commit("Break the build", "not Python (")
+    project.commit("Mend the build", scripted_kernel(ours=0))
+    return project
+
+
+@pytest.mark.slow
+def test_through_asv(project):
+    output, _ = project.machmeter("bisect", "main~3", "main", "-b", "ours", status=1)
+    culprit = project.git("rev-parse", "main~2").strip()
+    assert output.endswith(f"The first bad commit is:\n{culprit} Drop a term\n")
+
+
+def test_commits_in_the_wrong_order(project):
+    assert "must be an ancestor" in project.machmeter("bisect", "main", "main~3", status=2)[1]
