@@ -1,3 +1,5 @@
+"""An operation of your own: `machmeter bench rms_norm rows=32 width=64 --load operation.py`."""
+
 import torch
 
 import machmeter

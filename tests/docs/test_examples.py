@@ -25,7 +25,12 @@ def run_script(name, folder, home):
 
 
 @pytest.mark.parametrize(
-    ("name", "printed"), [("measure.py", r"[\d.]+ µs ±"), ("judge.py", r"slower: \+1\.3%")]
+    ("name", "printed"),
+    [
+        ("measure.py", r"[\d.]+ µs ±"),
+        ("judge.py", r"slower: \+1\.3%"),
+        ("check.py", r"(?s).*stable +[\d.]+ .s.*naive +wrong"),
+    ],
 )
 def test_a_program(name, printed, capsys):
     runpy.run_path(str(EXAMPLES / name))
@@ -35,6 +40,19 @@ def test_a_program(name, printed, capsys):
 def test_the_suite():
     suite = runpy.run_path(str(EXAMPLES / "suite.py"))["Decode"]
     assert len(track(suite, "16x256x256-float32-NT", "numpy")["samples"]) == 12
+
+
+def test_the_guides_operation_is_a_whole_suite_in_15_lines(tmp_path, monkeypatch, own_operations):
+    guide = (ROOT / "docs/guides/operations.md").read_text()
+    code = re.search(r"(?s)```python\n(.*?)```", guide)[1]
+    assert len([line for line in code.splitlines() if line]) <= 15
+    (tmp_path / "mylib.py").write_text(
+        "import torch\ndef rms_norm(x, w): return torch.rms_norm(x, w.shape, w, 1e-6)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(code, names := {"__name__": "test_guide"})
+    suite = type("Cpu", (names["RmsNorm"],), {"device": "cpu"})
+    assert len(track(suite, "rows=32-width=4096-bfloat16", "ours")["samples"]) == 12
 
 
 @pytest.mark.slow
