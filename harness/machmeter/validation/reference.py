@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
-from torch.utils.flop_counter import flop_registry
 
 from machmeter.core import Declaration
 from machmeter.core.errors import BadDeclaration, Unavailable, one_line
@@ -57,6 +56,9 @@ class CountingFlops(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        # This imports Triton, which is slow and reads TRITON_INTERPRET once and for all.
+        from torch.utils.flop_counter import flop_registry
+
         if formula := flop_registry.get(family_of(func)):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         return result
