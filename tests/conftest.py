@@ -9,6 +9,8 @@ from machmeter.gpu.nvml import gpu_is_present
 HAS_GPU = gpu_is_present()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+# Tests start hundreds of processes, and each would compile machmeter and a new virtualenv's pip.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded",

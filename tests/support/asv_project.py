@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 from asv.results import iter_results
@@ -67,6 +68,9 @@ def offline_env(home):
         "CUDA_VISIBLE_DEVICES": "",
         "PIP_NO_INDEX": "1",
         "VIRTUALENV_NO_PERIODIC_UPDATE": "1",
+        # Every virtualenv links to one copy of pip, which is unpacked and compiled once.
+        "VIRTUALENV_OVERRIDE_APP_DATA": f"{tempfile.gettempdir()}/machmeter-tests-{os.getuid()}",
+        "VIRTUALENV_SYMLINK_APP_DATA": "1",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_AUTHOR_NAME": "test",
         "GIT_COMMITTER_NAME": "test",
