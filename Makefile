@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test quick lint timers hard_calls false_alarms corpus sensitivity tables dashboard machine_code
+.PHONY: bench test quick lint timers hard_calls false_alarms corpus sensitivity tables dashboard steps machine_code
 
 bench: .venv/.bench
 	$(BIN)/machmeter run $(value ARGS)
@@ -24,7 +24,7 @@ lint: .venv/.test
 timers hard_calls false_alarms corpus sensitivity tables: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)
 
-dashboard machine_code: .venv/.test
+dashboard steps machine_code: .venv/.test
 	$(BIN)/python -m studies.$@ $(value ARGS)
 
 INSTALL_INPUTS := pyproject.toml kernels/pyproject.toml scripts/make_venv.py

@@ -13,20 +13,24 @@ from typing import Any
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from machmeter.core import Case, GpuState, Job
+from machmeter.core import Case, GpuState, Job, Kernel
 from machmeter.results.record import Record
+from machmeter.results.rows import SUFFIX
 from machmeter.results.store import Store
 
 MACHINE, ENVIRONMENT = "made-up", "shared-virtualenv-py3.12"
 IMPLEMENTATIONS = ("torch", "cupy", "ours")
+AUTHOR = "Made-up author"
+UNSELECTED = "asv stores this row as NaN, and it has no record"
 CASES_IN_A_CLASS = 20
-Edit = Callable[[int, Record], Record]
+KERNEL = Kernel(name="matmul", grid=(132, 1, 1), block=(128, 1, 1), registers=128)
+Edit = Callable[[int, Record], Record | None]
 
 
 def make_commits(root: Path, subjects: Sequence[str]) -> list[str]:
     """Oldest first."""
     stream = "".join(
-        f"commit refs/heads/main\ncommitter - <-> {1_700_000_000 + 60 * place} +0000\n"
+        f"commit refs/heads/main\ncommitter {AUTHOR} <-> {_date(place)} +0000\n"
         f"data {len(subject.encode())}\n{subject}\n"
         for place, subject in enumerate(subjects)
     )
@@ -43,7 +47,7 @@ def write_history(
     implementations: Sequence[str] = IMPLEMENTATIONS,
     edit: Edit = lambda place, record: record,
 ) -> list[str]:
-    """A project with results for every commit. `edit` may change a record before it is stored."""
+    """A project with results for every commit. `edit` may change a record, or leave it out."""
     results_dir = root / ".asv" / "results"
     (results_dir / MACHINE).mkdir(parents=True)
     conf = json.loads((Path(__file__).parent.parent / "asv.conf.json").read_text())
@@ -61,14 +65,16 @@ def write_history(
         classes.setdefault(name, ([], list(implementations)))[0].append(f"size{case + 1}")
     commits, noise = make_commits(root, subjects), random.Random(0)
 
-    def with_samples(record: Record) -> Record:
+    def stored(place: int, made: Record) -> Record:
+        if not (record := edit(place, made)):
+            return replace(made, status="skipped", message=UNSELECTED)
         samples = [(record.seconds or 0) * noise.gauss(1, 0.003) for _ in range(12)]
         return replace(record, samples=samples, seconds=statistics.median(samples))
 
     for place, commit in enumerate(commits):
         records = {
-            f"{name}.track_seconds": [
-                with_samples(edit(place, _record(commit, name, *labels)))
+            name + SUFFIX: [
+                stored(place, _record(commit, name, *labels))
                 for labels in itertools.product(*params)
             ]
             for name, params in classes.items()
@@ -78,17 +84,24 @@ def write_history(
     return commits
 
 
+def _date(place: int) -> int:
+    """There are four commits a day."""
+    return 1_500_000_000 + 6 * 3600 * place
+
+
 def _record(commit: str, name: str, case: str, implementation: str) -> Record:
     """The ceilings are 4,000 GB/s and 800 TFLOP/s. A matmul takes torch twice its least time."""
     side = 256 * int(case.removeprefix("size")) if case.startswith("size") else 8192
     flops, moved = 0 if case == "copy" else 2 * side**3, 6 * side**2
     slowness = 1 if name.startswith("ceilings") else 2 if implementation == "torch" else 2.5
-    operation = "matmul" if flops else "copy2d"
-    problem = Case(operation=operation, label=case, extents={}, precision="float16", layout="")
+    operation, extents = "matmul" if flops else "copy2d", dict.fromkeys("mkn", side)
+    problem = Case(operation=operation, label=case, extents=extents, precision="float16", layout="")
+    is_own = implementation not in ("torch", "cupy")
     return Record(
-        job=Job(case=problem, implementation=implementation, benchmark=f"{name}.track_seconds"),
+        job=Job(case=problem, implementation=implementation, benchmark=name + SUFFIX, own=is_own),
         commit=commit, environment=ENVIRONMENT, host=MACHINE, version="1.1",
         flops=flops, bytes=moved, status="ok", number=1, method="graph", error=0.5,
+        host_seconds=1e-8, extra_bytes=0, kernels=(KERNEL,),
         seconds=slowness * max(flops / 800e12, moved / 4000e9),
         card=GpuState(uuid="0", sm_mhz=0, memory_mhz=0, throttle=()),
         versions={"gpu": "Made-up GPU", "driver": "1", "torch": "1"},
@@ -98,12 +111,12 @@ def _record(commit: str, name: str, case: str, implementation: str) -> Record:
 def _store(
     results_dir: Path, commit: str, place: int, records: dict[str, list[Record]]
 ) -> dict[str, Any]:
-    every = list(itertools.chain(*records.values()))
-    for record in every:
-        Store(results_dir).append(record)
+    every = [each for each in itertools.chain(*records.values()) if each.message != UNSELECTED]
+    lines = "".join(f"{json.dumps(record.to_json())}\n" for record in every)
+    Store(results_dir).write(Path("records", MACHINE, f"{commit[:8]}.jsonl"), lines.encode())
 
     versions = dict(every[0].versions)
-    date = 1000 * (1_700_000_000 + 60 * place)
+    date = 1000 * _date(place)
     results = Results(
         {"machine": MACHINE, **versions}, versions, commit, date, "3.12", ENVIRONMENT, {}
     )

@@ -10,7 +10,7 @@ from machmeter.core import Job
 from machmeter.implementations import find
 from machmeter.results import store
 from machmeter.results.compare import process_medians
-from machmeter.results.record import Record
+from machmeter.results.record import Record, job_named
 from machmeter.runner.jobs import run_job
 from suites import SUITES, name_of, track
 from support import ROOT
@@ -56,3 +56,10 @@ def test_a_record_comes_back_with_its_whole_case():
     stored = Record.from_json(json.loads(json.dumps(record.to_json())))
     assert (stored.status, stored.job.case.equation) == ("ok", "bmk,kn->bmn")
     assert stored == replace(record, quartiles=None)
+
+
+def test_a_message_with_a_file_name_that_is_not_unicode_is_read_back(tmp_path):
+    message = b"no such file: caf\xe9".decode(errors="surrogateescape")
+    stored, job = store.Store(tmp_path), job_named("a.B.track_seconds", "case", "ours")
+    stored.append(Record(job=job, status="error", message=message, machine="m", commit="c"))
+    assert [record.message for record in stored.records(stored.record_names())] == [message]

@@ -1,9 +1,12 @@
-"""One made-up history with everything that a report must show."""
+"""Two made-up histories with everything that a report must show."""
 
+import json
+import math
+import random
 from dataclasses import replace
 from types import SimpleNamespace
 
-from studies.made_up_history import MACHINE, write_history
+from studies.made_up_history import KERNEL, MACHINE, write_history
 
 from commands import machmeter
 from machmeter.results.record import NO_CAUSE
@@ -42,8 +45,62 @@ def copy_to_another_machine(root, commit, name):
 
 def eventful(root):
     subjects = [*(f"Commit {place}" for place in range(NEWEST)), SUBJECT]
-    commits = write_history(root, subjects, 8, ("torch", "cupy", NAME, "absent"), edit)
+    return _history(root, write_history(root, subjects, 8, ("torch", "cupy", NAME, "absent"), edit))
 
+
+# The second history is long and noisy. Each change is at a place, in one case of "ours".
+COMMITS = 120
+GAP = range(70, 76)  # size4 is not measured at these
+STEPS = {
+    "size1": {30: 1.1, 50: 1 / 1.1},  # repaired
+    "size2": {40: 1.02},  # with more registers
+    "size3": {40: 1.3, 90: 0.9},  # partly repaired
+    "size4": {72: 1.05},
+    "size5": {60: 0.5},
+    "size6": {COMMITS - 1: 1.03},
+    "size11": {55: 1.2, 56: 1 / 1.2},  # one stray point
+}
+NEW_DRIVER, NEW_GPU = 100, 110  # they slow torch's size7 and size8
+BROKEN_BUILD, WRONG, SKIPPED, THROTTLED = 20, 105, 115, 80
+URL = "https://forge.test/commit/"
+
+
+def planted(root):
+    chance = random.Random(0)
+
+    def edit(place, record):
+        _, case, name = record.job.key
+        factor = chance.gauss(1, 0.002)
+        if place >= NEW_DRIVER:
+            record.versions = record.versions | {"driver": "2"}
+            factor *= 1.04 if (case, name) == ("size7", "torch") else 1
+        if place >= NEW_GPU:
+            record.card = replace(record.card, uuid="1")
+            factor *= 1.04 if (case, name) == ("size8", "torch") else 1
+        if place == BROKEN_BUILD:
+            return replace(record, status="error", message=NO_CAUSE)
+        if name == "ours":
+            factor *= math.prod(by for at, by in STEPS.get(case, {}).items() if at <= place)
+            if case == "size2" and place >= 40:
+                record.kernels = (replace(KERNEL, registers=168, local_bytes=40),)
+            if case == "size4" and place in GAP:
+                return None
+            if case == "size7" and place == THROTTLED:
+                record.flags, factor = ("throttled",), 1.5
+            if case == "size9" and place >= WRONG:
+                return replace(record, status="wrong", message="worst element out[1, 2]")
+            if case == "size10" and place >= SKIPPED:
+                return replace(record, status="skipped", message="this commit has no matmul")
+        return replace(record, seconds=record.seconds * factor)
+
+    subjects = [f"Commit {place}" for place in range(COMMITS)]
+    history = _history(root, write_history(root, subjects, 11, ("torch", "ours"), edit))
+    conf = root / "asv.conf.json"
+    conf.write_text(json.dumps(json.loads(conf.read_text()) | {"show_commit_url": URL}))
+    return history
+
+
+def _history(root, commits):
     def report(*arguments, status=0):
         done = machmeter("report", *arguments, status=status, cwd=root)
         return done.stderr if status else done.stdout

@@ -36,3 +36,8 @@ class Job:
     @property
     def key(self) -> tuple[str, str, str]:
         return self.benchmark, self.case.label, self.implementation
+
+    @property
+    def family(self) -> str:
+        """The module that holds the benchmark's class."""
+        return self.benchmark.partition(".")[0]

@@ -2,122 +2,174 @@
 
 import importlib.resources
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import jinja2
 
-from machmeter.core import text
+from machmeter.core import Job, text
 from machmeter.core.flags import DISTURBANCES, is_declared
+from machmeter.report import changes as words
+from machmeter.report import page_data
+from machmeter.report.curves import Curve, curves_of
+from machmeter.report.tables import stored_fields
+from machmeter.results import steps
+from machmeter.results.changes import Change, Changes, find_changes
+from machmeter.results.commits import Commit
 from machmeter.results.history import Series, Track, was_ever_run, with_changes
-from machmeter.results.metrics import OTHER_TIMER, Rater, model_of
+from machmeter.results.metrics import OTHER_TIMER, Ceilings, Rater, model_of
 from machmeter.results.record import Record
 from machmeter.results.rows import SUFFIX
+from machmeter.results.standing import standings
 
 PAGE = importlib.resources.files("machmeter.report") / "page"
 FAMILY_PLACES = {"matmul": -3, "contraction": -2, "copy2d": -1, "ceilings": 1}
 PLOTLY = importlib.resources.files("plotly") / "package_data" / "plotly.min.js"
+ROW_FIELDS = (
+    *("benchmark", "case", "implementation", "status", "seconds", "spread", "tflops", "gb_per_s"),
+    *("vendor_ratio", "ceiling_share", "host_seconds", "extra_bytes", "flags", "message", "commit"),
+)
 
 
-@dataclass
-class Line:
-    """One case: its implementations side by side."""
-
-    history: str
-    cells: dict[str, Record] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)
+class Project(NamedTuple):
+    name: str
+    branches: Mapping[str, Sequence[Commit]]
+    benchmarks: Mapping[str, Any]
+    """This is asv's list. What it no longer holds has no graph to link to."""
+    commit_url: str = ""
 
 
 @dataclass
 class Table:
+    """One class: for each case, its implementations side by side."""
+
     implementations: dict[str, None] = field(default_factory=dict)
-    lines: dict[str, Line] = field(default_factory=dict)
+    lines: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))
+
+    @property
+    def curves(self) -> list[Curve]:
+        return curves_of(next(iter(cells.values())).job.case for cells in self.lines.values())
 
 
-@dataclass
-class Family:
-    tables: dict[str, Table] = field(default_factory=lambda: defaultdict(Table))
-    dots: list[dict[str, object]] = field(default_factory=list)
-    """For the roofline."""
-
-
-def write_overview(
-    folder: Path, project: str, tracks: Sequence[Track], benchmarks: Mapping[str, Any]
-) -> None:
-    """`benchmarks` is asv's list: what it no longer holds has no graph to link to."""
-    (folder / "history").mkdir(parents=True, exist_ok=True)
-    for source in (PAGE / "overview.css", PAGE / "overview.js", PLOTLY):
-        (folder / source.name).write_bytes(source.read_bytes())
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def write_overview(folder: Path, project: Project, tracks: Sequence[Track]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in (*PAGE.iterdir(), PLOTLY):
+        if source.name.endswith((".css", ".js")):
+            (folder / source.name).write_bytes(source.read_bytes())
+    loader = jinja2.PackageLoader("machmeter.report", "page")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    is_link = project.commit_url.startswith(("http://", "https://"))
     environment.globals |= {
         "text": text,
+        "words": words,
         "DISTURBANCES": DISTURBANCES,
         "is_declared": is_declared,
         "OTHER_TIMER": OTHER_TIMER,
         "SUFFIX": SUFFIX,
+        "project": project,
+        "commit_url": project.commit_url if is_link else "",
+        "graph_link": _graph_link,
+        "history_link": _history_link,
+        "sparkline": _sparkline,
     }
-    template = environment.from_string((PAGE / "overview.html").read_text(encoding="utf-8"))
     files = ["index.html", *(f"track-{number}.html" for number in range(1, len(tracks)))]
-    common = {"project": project, "pages": list(zip(files, tracks, strict=False))}
+    pages = dict(zip(files, tracks, strict=False))
     for number, file in enumerate(files):
-        content = _page(folder, number, tracks[number], benchmarks) if tracks else {}
-        (folder / file).write_text(template.render(common | content), encoding="utf-8")
+        content = _page(folder, number, tracks[number], project) if tracks else {}
+        page = environment.get_template("overview.html").render(content, pages=pages)
+        (folder / file).write_text(page, encoding="utf-8")
 
 
-def _page(folder: Path, number: int, track: Track, benchmarks: Mapping[str, Any]) -> dict[str, Any]:
+def _page(folder: Path, number: int, track: Track, project: Project) -> dict[str, Any]:
     rater = Rater(track)
     places = rater.places
     by_case = defaultdict(list)
     for key, series in track.series.items():
         if was_ever_run(series):
             by_case[key[:2]].append(series)
+    groups = sorted(by_case.values(), key=_place_on_page)
+    rows = list(itertools.chain(*groups))
+    shown = [rater.records(series)[0] for series in rows]
+    changes = find_changes(track, project.branches, project.benchmarks)
+
+    histories = {}
+    for index, group in enumerate(groups):
+        histories[group[0][-1].job.key[:2]] = file = f"history/{number}-{index}.js"
+        page_data.write_history(folder / file, group, places)
+    page_data.write_commits(folder / "commits", str(number), rows, places)
 
     newest = max((series[-1] for series in track.series.values()), key=lambda r: places[r.commit])
-    families: dict[str, Family] = defaultdict(Family)
-    shown = []
-    for index, group in enumerate(sorted(by_case.values(), key=_place_on_page)):
-        benchmark, case, _ = group[0][-1].job.key
-        family = families[benchmark.partition(".")[0]]
-        table = family.tables[benchmark.removesuffix(SUFFIX)]
-        line = table.lines[case] = Line(history=f"{number}-{index}")
-        _write_history(folder / "history" / f"{line.history}.js", group, places)
-        for record in itertools.chain(*map(rater.records, group)):
-            shown.append(record)
-            table.implementations[name := record.job.implementation] = None
-            line.cells[name] = record
-            if benchmark in benchmarks:
-                line.links[name] = _graph_link(record, benchmarks[benchmark])
-            if (
-                record.job.device == "cuda"
-                and record.gb_per_s
-                and model_of(record) == model_of(newest)
-            ):
-                family.dots.append(_dot(record))
+    ceilings = rater.ceilings[model_of(newest)]
+    families: dict[str, dict[str, Table]] = defaultdict(lambda: defaultdict(Table))
+    listed, steps_of = [], _steps_by_row(changes, places)
+    for record in shown:
+        job = record.job
+        table = families[job.family][job.benchmark.removesuffix(SUFFIX)]
+        table.implementations[job.implementation] = None
+        table.lines[job.case.label][job.implementation] = record
+        on_this_gpu = job.device == "cuda" and model_of(record) == model_of(newest)
+        listed.append(
+            _row(record, ceilings if on_this_gpu else None)
+            | {"history": histories[job.key[:2]], "steps": steps_of[job.key]}
+            | {"noise": changes.noise.get(job.key)}
+        )
 
+    standing = standings(rater, rows)
     return {
         "track": track,
         "newest": newest,
-        "ceilings": (ceilings := rater.ceilings[model_of(newest)]),
+        "ceilings": ceilings,
         "families": families,
-        "troubles": [r for r in shown if r.has_failed or DISTURBANCES & {*r.flags}],
-        "changes": _changes(itertools.chain(*by_case.values()), track, places),
+        "rooflines": {row["family"] for row in listed if row["on_roofline"]} - {"ceilings"},
+        "flagged": [record for record in shown if DISTURBANCES & {*record.flags}],
+        "changes": changes,
+        "conditions": _changed_conditions(rows, track, places),
+        "standings": standing,
         "data": {
-            "commits": [(commit.short, commit.subject) for commit in track.commits],
-            "implementations": list(dict.fromkeys(r.job.implementation for r in shown)),
+            "commits": [(c.hash, c.subject, c.author, c.date[:10]) for c in track.commits],
+            "commit_files": (f"commits/{number}", page_data.COMMITS_IN_A_FILE),
+            "implementations": list(dict.fromkeys(record.implementation for record in shown)),
             "ceilings": vars(ceilings),
-            "dots": {name: family.dots for name, family in families.items()},
+            "rows": listed,
+            "standings": [each._asdict() for each in standing],
+            "rule": {"smallest": steps.SMALLEST, "errors": steps.STANDARD_ERRORS_IF_NEWEST},
         },
     }
 
 
 def _place_on_page(group: Sequence[Series]) -> tuple[int, str, bool]:
-    family = (job := group[0][-1].job).benchmark.partition(".")[0]
-    return FAMILY_PLACES.get(family, 0), family, job.device == "cpu"
+    job = group[0][-1].job
+    return FAMILY_PLACES.get(job.family, 0), job.family, job.device == "cpu"
+
+
+def _row(record: Record, ceilings: Ceilings | None) -> dict[str, Any]:
+    """`ceilings` is given if the row ran on the GPU whose roofline is drawn."""
+    fields, precision = stored_fields(record), record.job.case.precision
+    least = ceilings and ceilings.least_seconds(record.flops, record.bytes, precision)
+    return {name: fields[name] for name in ROW_FIELDS} | {
+        "family": record.job.family,
+        "dtype": precision,
+        "flops": record.flops,
+        "bytes": record.bytes,
+        "on_roofline": bool(ceilings and record.gb_per_s),
+        "least_seconds": least,
+    }
+
+
+def _steps_by_row(changes: Changes, places: Mapping[str, int]) -> Mapping[Any, list[Any]]:
+    """The newest comes first."""
+    found = defaultdict(list)
+    for change in changes.found:
+        if change.step:
+            notes = "; ".join(words.notes_on(change))
+            found[change.record.job.key].append((places[change.commit.hash], change.size, notes))
+    return found
 
 
 def _graph_link(record: Record, benchmark: Mapping[str, Any]) -> str:
@@ -127,42 +179,31 @@ def _graph_link(record: Record, benchmark: Mapping[str, Any]) -> str:
     return f"../index.html#{quote(name)}?{urlencode(selection)}"
 
 
-def _dot(record: Record) -> dict[str, object]:
-    benchmark, case, implementation = record.job.key
-    return {name: getattr(record, name) for name in ("flops", "bytes", "tflops", "gb_per_s")} | {
-        "precision": record.job.case.precision,
-        "implementation": implementation,
-        "label": f"{benchmark.removesuffix(SUFFIX)} {case}",
-    }
+def _history_link(job: Job, *, alone: bool = False) -> str:
+    view = {"history": job.benchmark.removesuffix(SUFFIX), "case": job.case.label}
+    return f"?{urlencode(view | ({'line': job.implementation} if alone else {}))}"
 
 
-def _write_history(path: Path, group: Sequence[Series], places: Mapping[str, int]) -> None:
-    """A script for each case, so that the page loads only what is asked for, even from a disk."""
-    curves = []
-    for series in group:
-        timed, marks = [], []
-        for point in with_changes(series):
-            place = places[point.commit]
-            if point.seconds:
-                low, high = point.quartiles or (point.seconds, point.seconds)
-                timed.append((place, float(f"{point.seconds:.5g}"), low, high))
-            if point.has_failed:
-                marks.append((place, "failed", f"{point.status}: {point.message}"))
-            elif flags := DISTURBANCES.intersection(point.flags):
-                marks.append((place, "flagged", ", ".join(sorted(flags))))
-            marks += [(place, "changed", change) for change in point.changes]
-        curves.append({"implementation": point.job.implementation, "timed": timed, "marks": marks})
-    data = json.dumps(curves, separators=(",", ":"))
-    path.write_text(f"drawHistory({json.dumps(path.stem)},{data});", encoding="utf-8")
+def _sparkline(change: Change) -> list[str]:
+    """The corners of the lines before and after a step, in a box of 100 by 20."""
+    before, after = change.near
+    times = [*before, *after]
+    low, high = min(times), max(times)
+    corners = [
+        f"{100 * (place + edge) / len(times):.0f},{20 * (high - time) / (high - low or 1):.1f}"
+        for place, time in enumerate(times)
+        for edge in (0, 1)
+    ]
+    return [" ".join(corners[: 2 * len(before)]), " ".join(corners[2 * len(before) - 1 :])]
 
 
-def _changes(
-    series: Iterable[Series], track: Track, places: Mapping[str, int]
-) -> list[tuple[Any, list[str]]]:
+def _changed_conditions(
+    rows: Iterable[Series], track: Track, places: Mapping[str, int]
+) -> list[tuple[Commit, list[str]]]:
     """Each commit at which conditions changed, newest first."""
     found: dict[int, dict[str, None]] = defaultdict(dict)
-    for each in series:
-        for point in with_changes(each):
+    for series in rows:
+        for point in with_changes(series):
             for change in point.changes:
                 found[places[point.commit]][change] = None
     return [(track.commits[place], list(found[place])) for place in sorted(found, reverse=True)]

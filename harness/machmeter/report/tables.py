@@ -21,6 +21,7 @@ GPU_COLUMNS = ("host", "memory")
 NUMBER_COLUMNS = (
     *("time", "spread", "rate", "of ceiling", "vs vendor", "error/bound"),
     *("solutions", "mean", "median", "best", "base", "head", "change", "threshold"),
+    *("before", "after"),
     *GPU_COLUMNS,
 )
 
@@ -40,8 +41,12 @@ def print_records(records: Sequence[Record], style: str, *, stored: bool = False
         cells: Callable[[Record], dict[str, str]] = _stored_cells if stored else _bench_cells
         if shown:
             print(table_of(list(map(cells, shown)), markdown=markdown))
-        bullet, escape = ("- ", text.markdown) if markdown else ("", text.printable)
-        print("".join(f"\n{bullet}{escape(line)}" for line in messages(records)))
+        print_notes(messages(records), style)
+
+
+def print_notes(lines: Iterable[str], style: str) -> None:
+    bullet, escape = ("- ", text.markdown) if style == "markdown" else ("", text.printable)
+    print("".join(f"\n{bullet}{escape(line)}" for line in lines))
 
 
 def html_of(records: Sequence[Record]) -> str:

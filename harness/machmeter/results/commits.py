@@ -1,5 +1,6 @@
 """The commits of the repository that is measured."""
 
+import functools
 import subprocess
 from collections.abc import Collection
 from pathlib import Path
@@ -14,6 +15,9 @@ from machmeter.core.errors import BadInput, one_line
 class Commit(NamedTuple):
     hash: str
     subject: str
+    author: str = ""
+    date: str = ""
+    """When it was committed, in ISO 8601."""
 
     @property
     def short(self) -> str:
@@ -45,7 +49,7 @@ class Repository:
         except (util.UserError, util.ProcessError) as error:
             raise BadInput(f"cannot open the repository {conf.repo!r}: {one_line(error)}") from None
         self.pull = repo.pull
-        self._branches = [repo.get_branch_name(branch) for branch in conf.branches]
+        self._branch_names = [repo.get_branch_name(branch) for branch in conf.branches]
         self._folder = Path(repo._path)
 
     def commit(self, name: str) -> Commit:
@@ -61,9 +65,13 @@ class Repository:
         """The newest comes first. Only first parents are followed, as asv does."""
         return self._log("--first-parent", "--end-of-options", span)
 
+    @functools.cached_property
+    def branches(self) -> dict[str, list[Commit]]:
+        """The commits that asv's own graphs can show, with the oldest first."""
+        return {name: self.commits(name)[::-1] for name in self._branch_names}
+
     def on_branches(self) -> set[str]:
-        """The hashes that asv's own graphs can show."""
-        return {commit.hash for branch in self._branches for commit in self.commits(branch)}
+        return {commit.hash for commits in self.branches.values() for commit in commits}
 
     def fork_point(self, one: Commit, other: Commit) -> Commit:
         try:
@@ -78,6 +86,6 @@ class Repository:
         return [commit for commit in ancestry if commit.hash in hashes]
 
     def _log(self, *arguments: str, **options: Any) -> list[Commit]:
-        log = ("log", "-z", "--no-show-signature", "--format=%H %s")
+        log = ("log", "-z", "--no-show-signature", "--format=%H%n%s%n%aN%n%cI")
         entries = git(self._folder, *log, *arguments, "--", **options).split("\0")[:-1]
-        return [Commit(*entry.split(" ", 1)) for entry in entries]
+        return [Commit(*entry.split("\n")) for entry in entries]

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scipy import stats
-
 from machmeter.core import SAMPLES, Method
 
 FEWEST_PROCESSES = 2
@@ -48,6 +46,8 @@ def judge(
     The line is drawn at half the threshold. At the threshold itself, half of all changes of just
     that size would fall short of it.
     """
+    from scipy import stats  # it takes a second, and not every importer judges
+
     before, after = [math.log(t) for t in base], [math.log(t) for t in head]
     change = math.expm1(statistics.fmean(after) - statistics.fmean(before))
     if min(len(base), len(head)) < FEWEST_PROCESSES:
@@ -57,16 +57,13 @@ def judge(
         welch = stats.ttest_ind(after, before, equal_var=False)
         low, high = map(math.expm1, welch.confidence_interval(confidence))
     if method == "gated":
-        margin = _gated_margin(len(base), len(head), confidence) / statistics.fmean(base)
+        # This is half the interval for processes that vary as much as gated ones do.
+        error = GATED_DEVIATION_SECONDS * math.sqrt(1 / len(base) + 1 / len(head))
+        _, seconds = stats.t.interval(confidence, len(base) + len(head) - 2, scale=error)
+        margin = float(seconds) / statistics.fmean(base)
         low, high = min(low, change - margin), max(high, change + margin)
     if low > 0 and change > threshold / 2:
         return Verdict("slower", change, (low, high))
     if high < 0 and change < -threshold / 2:
         return Verdict("faster", change, (low, high))
     return Verdict("same" if max(-low, high) < threshold else "unsure", change, (low, high))
-
-
-def _gated_margin(bases: int, heads: int, confidence: float) -> float:
-    """Half the interval, in seconds, for processes that vary as much as gated ones do."""
-    error = GATED_DEVIATION_SECONDS * math.sqrt(1 / bases + 1 / heads)
-    return float(stats.t.interval(confidence, bases + heads - 2, scale=error)[1])

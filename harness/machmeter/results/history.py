@@ -1,7 +1,7 @@
 """Joins asv's values to the records behind them, and lays them out as series over the commits."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from machmeter.results.commits import Commit, Repository
@@ -11,6 +11,7 @@ from machmeter.results.rows import Key
 from machmeter.results.store import ResultFile, Store
 
 Series = list[Record]  # one row's records, with one for each commit and the oldest first
+TIMER = "timer"
 
 
 @dataclass
@@ -23,17 +24,18 @@ class Track:
     series: dict[Key, Series] = field(default_factory=dict)
 
 
-def load_tracks(store: Store, repository: Repository, only: Container[str]) -> list[Track]:
+def load_tracks(store: Store, repository: Repository, only: Iterable[str]) -> list[Track]:
     """`only` holds the hashes to load. The track with the newest commit comes first."""
-    results = defaultdict(list)
-    for result in store.readable_results():
-        if result.commit in only:
-            results[result.commit].append(result)
+    names = defaultdict(list)
+    for name in store.result_names():
+        names[name.name[:8]].append(name)
     tracks: dict[tuple[str, str], Track] = {}
-    for commit in repository.in_order(results):
-        for result in results.pop(commit.hash):
-            name = (result.machine, result.environment)
-            tracks[name] = track = tracks.pop(name, None) or Track(*name)
+    for commit in repository.in_order({each for each in only if each[:8] in names}):
+        for result in store.readable_results(names[commit.short]):
+            if result.commit != commit.hash:
+                continue
+            place = (result.machine, result.environment)
+            tracks[place] = track = tracks.pop(place, None) or Track(*place)
             track.commits.append(commit)
             for record in standing_records(store, result, commit.subject):
                 track.series.setdefault(record.job.key, []).append(record)
@@ -48,23 +50,17 @@ def load_tracks(store: Store, repository: Repository, only: Container[str]) -> l
 def standing_records(store: Store, result: ResultFile, subject: str = "") -> Iterator[Record]:
     """A record for each of machmeter's rows that has a value in the file."""
     recorded = records_by_row(store, result)
+    origin = result.commit, subject, result.machine, result.environment
     for row, cells in result.rows.items():
         if (key := row.key) and (record := record_behind(key, cells, recorded[key])):
-            yield replace(
-                record,
-                seconds=cells["result"] if record.status == "ok" else None,
-                samples=(),
-                quartiles=(low, cells["stats_q_75"])
-                if (low := cells.get("stats_q_25")) and record.status == "ok"
-                else None,
-                commit=result.commit,
-                subject=subject,
-                machine=result.machine,
-                environment=result.environment,
-                version=record.version or result.benchmarks[row.benchmark]["version"],
-                # A later run of other rows overwrites the versions in asv's file.
-                versions=record.versions or result.versions,
-            )
+            is_ok, low = record.status == "ok", cells.get("stats_q_25")
+            record.seconds, record.samples = cells["result"] if is_ok else None, ()
+            record.quartiles = (low, cells["stats_q_75"]) if low and is_ok else None
+            record.commit, record.subject, record.machine, record.environment = origin
+            record.version = record.version or result.benchmarks[row.benchmark]["version"]
+            # A later run of other rows overwrites the versions in asv's file.
+            record.versions = record.versions or result.versions
+            yield record
 
 
 def was_ever_run(series: Series) -> bool:
@@ -84,17 +80,20 @@ def with_changes(series: Series) -> Iterator[Record]:
         last = record if timed else last
 
 
+def conditions_of(record: Record) -> dict[str, str]:
+    """What, beside the commit, may move a figure."""
+    return {**record.versions, "method version": record.version, TIMER: record.method or ""}
+
+
 def changes_between(old: Record, new: Record) -> tuple[str, ...]:
-    found = []
-    if old.versions != new.versions:
-        for name in {**old.versions, **new.versions}:
-            if (before := old.versions.get(name)) != (after := new.versions.get(name)):
-                found.append(f"{name} {before or 'absent'} → {after or 'absent'}")
-    if old.version != new.version:
-        found.append(f"method version {old.version} → {new.version}")
-    if old.method and new.method and old.method != new.method:
-        found.append(f"timer {old.method} → {new.method}")
-    return tuple(found)
+    if (old.versions, old.version, old.method) == (new.versions, new.version, new.method):
+        return ()
+    before, after = conditions_of(old), conditions_of(new)
+    return tuple(
+        f"{name} {before.get(name) or 'absent'} → {after.get(name) or 'absent'}"
+        for name in before | after
+        if before.get(name) != after.get(name) and (name != TIMER or (old.method and new.method))
+    )
 
 
 def _with_jobs(series: Series) -> Series:

@@ -1,5 +1,6 @@
 """Turns seconds into rates, shares of the measured peak and ratios to the vendor."""
 
+import bisect
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -39,20 +40,34 @@ def rated(record: Record, ceilings: Ceilings, vendor: Record | None) -> Record:
     """The record with its rates, its share of the ceiling and its ratio to the vendor."""
     if not (seconds := record.seconds):
         return record
-    if vendor and vendor.seconds and _are_comparable(record, vendor):
-        flags = record.flags + (OTHER_TIMER,) * (record.method != vendor.method)
-        record = replace(record, vendor_ratio=vendor.seconds / seconds, flags=flags)
+    flags, ratio = record.flags, vendor_ratio(record, vendor)
+    if vendor and ratio and record.method != vendor.method:
+        flags += (OTHER_TIMER,)
     if (record.host_seconds or 0) > seconds:
-        record = replace(record, flags=(*record.flags, HOST_BOUND))
+        flags += (HOST_BOUND,)
+    record = replace(record, vendor_ratio=ratio, flags=flags)
     if record.job.overhead or not record.bytes:
         return record
-    least = ceilings.least_seconds(record.flops, record.bytes, record.job.case.precision)
     return replace(
         record,
         tflops=record.flops / seconds / 1e12 or None,
         gb_per_s=record.bytes / seconds / 1e9,
-        ceiling_share=least / seconds if least and record.job.device == "cuda" else None,
+        ceiling_share=ceiling_share(record, ceilings),
     )
+
+
+def vendor_ratio(record: Record, vendor: Record | None) -> float | None:
+    if record.seconds and vendor and vendor.seconds and _are_comparable(record, vendor):
+        return vendor.seconds / record.seconds
+    return None
+
+
+def ceiling_share(record: Record, ceilings: Ceilings) -> float | None:
+    job = record.job
+    if not (record.seconds and record.bytes) or job.overhead or job.device != "cuda":
+        return None
+    least = ceilings.least_seconds(record.flops, record.bytes, job.case.precision)
+    return least / record.seconds if least else None
 
 
 def model_of(record: Record) -> str:
@@ -67,33 +82,40 @@ class Rater:
         self.places = {commit.hash: place for place, commit in enumerate(track.commits)}
         # These are the best ever stored for each model, so a slow library cannot lower them.
         self.ceilings: dict[str, Ceilings] = defaultdict(Ceilings)
-        timed = [r for r in itertools.chain(*track.series.values()) if r.seconds and r.bytes]
-        for record in timed:
-            if record.job.benchmark.startswith("ceilings."):
+        peaks = [each for each in track.series.values() if each[-1].job.family == "ceilings"]
+        for record in itertools.chain(*peaks):
+            if record.seconds and record.bytes:
                 self.ceilings[model_of(record)].raise_to(record)
         # A cold copy shows what the memory can do, but not that it can do no more.
-        for record in timed:
-            job = record.job  # a declared operation may touch fewer bytes than it is given
-            is_cold = job.cache == "cold" and job.case.settings is None
-            is_cold_copy = is_cold and not (record.flops or job.overhead)
-            if is_cold_copy and self.ceilings[model_of(record)].bytes_per_second:
+        copies = [each for each in track.series.values() if _is_cold_copy(each[-1])]
+        for record in filter(_is_cold_copy, itertools.chain(*copies)):
+            if record.seconds and self.ceilings[model_of(record)].bytes_per_second:
                 self.ceilings[model_of(record)].raise_to(record)
 
     def records(self, series: Series, *, history: bool = False, commit: str = "") -> list[Record]:
         """The newest point, or every point, or that of one commit."""
-        job = series[-1].job
-        vendors = self.track.series.get((job.benchmark, job.case.label, job.vendor), [])
-        beside = {each.commit: each for each in vendors}
-
-        def rate(record: Record) -> Record:
-            vendor = beside.get(record.commit)
-            if vendors and not (vendor or history):  # a run may have selected this row alone
-                place = self.places[record.commit]
-                vendor = min(vendors, key=lambda each: abs(self.places[each.commit] - place))
-            return rated(record, self.ceilings[model_of(record)], vendor)
-
         chosen = [record for record in with_changes(series) if commit in ("", record.commit)]
-        return list(map(rate, chosen if history else chosen[-1:]))
+        return [
+            rated(
+                record, self.ceilings[model_of(record)], self.vendor_of(record, nearest=not history)
+            )
+            for record in (chosen if history else chosen[-1:])
+        ]
+
+    def vendor_of(self, record: Record, *, nearest: bool) -> Record | None:
+        """A run may have selected a row alone, and then the vendor's nearest point can serve."""
+        job, place = record.job, self.places[record.commit]
+        vendors = self.track.series.get((job.benchmark, job.case.label, job.vendor), [])
+        at = bisect.bisect_left(vendors, place, key=lambda each: self.places[each.commit])
+        around = vendors[max(at - 1, 0) : at + 1]
+        vendor = min(around, key=lambda each: abs(self.places[each.commit] - place), default=None)
+        return vendor if vendor and (nearest or vendor.commit == record.commit) else None
+
+
+def _is_cold_copy(record: Record) -> bool:
+    job = record.job  # a declared operation may touch fewer bytes than it is given
+    is_cold = job.cache == "cold" and job.case.settings is None
+    return is_cold and record.bytes > 0 and not (record.flops or job.overhead)
 
 
 def _are_comparable(one: Record, other: Record) -> bool:

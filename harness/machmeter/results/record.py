@@ -13,12 +13,17 @@ NO_CAUSE = "no result: the build failed, or the process died"
 Status = Literal["ok", "wrong", "skipped", "error"]
 
 _OVERHEADS = ("overhead.", "plan_cache.")
+_FIRST_OWN_NAMES = ("machmeter", "ours")  # before records said so, the suite and `init` used these
 _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
 _FOOTPRINT = ("host_seconds", "extra_bytes")
 _ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
+_VARYING = ("time", "commit", "seconds", "samples", "number", "error", "host_seconds")
+_STEADY = {"status", "message", "flops", "bytes", *_TIMED, *_FOOTPRINT, *_ORIGIN} - {*_VARYING}
+_BLANKS = dict.fromkeys(_VARYING)
+_last_read: dict[tuple[str, str, str], tuple[dict[str, Any], dict[str, Any]]] = {}
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)  # a frozen one takes several times as long to make
 class Record:
     """What became of one job. docs/reference/results.md describes the stored fields."""
 
@@ -90,18 +95,36 @@ class Record:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """A field that an earlier release did not store keeps its default."""
-        names = ("status", "message", "flops", "bytes", *_TIMED, *_FOOTPRINT, *_ORIGIN)
-        fields: dict[str, Any] = {name: stored[name] for name in names if name in stored}
-        fields["flags"] = tuple(stored.get("flags", ()))
-        if card := stored.get("card"):
-            lists = {name: tuple(card.get(name, ())) for name in ("throttle", "unknown")}
-            fields["card"] = GpuState(**card | lists)
-        if (kernels := stored.get("kernels")) is not None:
-            fields["kernels"] = tuple(
-                Kernel(**each | {axis: tuple(each[axis]) for axis in ("grid", "block")})
-                for each in kernels
-            )
-        return cls(job=_job_of(stored), **fields)
+        # A row's records mostly repeat all but a few fields, and a history has millions of them.
+        row = stored["benchmark"], stored["case"], stored["implementation"]
+        rest, (last, steady) = {**stored, **_BLANKS}, _last_read.get(row, ({}, {}))
+        if rest != last:
+            _last_read[row] = rest, (steady := _steady_fields(stored, steady))
+        record = cls(**steady)
+        for name in _VARYING:
+            if name in stored:
+                setattr(record, name, stored[name])
+        return record
+
+
+def _steady_fields(stored: Mapping[str, Any], last: Mapping[str, Any]) -> dict[str, Any]:
+    """What is as it was in the row's last record is shared with that, to save memory."""
+    fields = {name: stored[name] for name in _STEADY if name in stored}
+    fields["flags"] = tuple(stored.get("flags", ()))
+    if card := stored.get("card"):
+        lists = {name: tuple(card.get(name, ())) for name in ("throttle", "unknown")}
+        fields["card"] = GpuState(**card | lists)
+    if (kernels := stored.get("kernels")) is not None:
+        fields["kernels"] = tuple(
+            Kernel(**each | {axis: tuple(each[axis]) for axis in ("grid", "block")})
+            for each in kernels
+        )
+    fields["job"] = job = _job_of(stored)
+    if last and last["job"].own != job.own:  # jobs are equal whatever this is
+        return fields
+    return fields | {
+        name: old for name, old in last.items() if name in fields and fields[name] == old
+    }
 
 
 def now() -> str:
@@ -127,7 +150,7 @@ def _job_of(stored: Mapping[str, Any]) -> Job:
         # The first records of format 1 have only the family's name to say this.
         overhead=stored.get("overhead", stored["benchmark"].startswith(_OVERHEADS)),
         vendor=stored.get("vendor", VENDOR),
-        own=stored.get("own", False),
+        own=stored.get("own", stored["implementation"] in _FIRST_OWN_NAMES),
     )
 
 

@@ -7,7 +7,6 @@ no place for: the whole case, the timing method, the GPU's state and the cause o
 import contextlib
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jiter
 
 from machmeter.core.errors import BadInput
 from machmeter.results.files import write_atomically
@@ -28,6 +28,7 @@ MACHINE_VARIABLE = "MACHMETER_MACHINE"
 VERSIONS_VARIABLE = "MACHMETER_VERSIONS"
 METHOD_AXIS = "timing method"  # asv stores it among the versions, and draws a line for each
 LISTING = Path("benchmarks.json")
+RECORD_START = b'{"format": '
 Columns = dict[str, Any]
 BY_ROW = ("result", "samples", "stats_")  # these columns hold a list, with an item for each row
 
@@ -90,7 +91,11 @@ class Store:
         return [name for name in names if name.name != "machine.json"]
 
     def record_names(self, commit: str = "") -> list[Path]:
-        return self._names(f"records/*/{commit[:8]}*.jsonl")
+        if not commit:
+            return self._names("records/*/*.jsonl")
+        # A pattern would list every commit's file for each commit.
+        names = (folder / f"{commit[:8]}.jsonl" for folder in self._names("records/*"))
+        return [name for name in names if (self.folder / name).exists()]
 
     def log_names(self) -> list[Path]:
         """The names of all the files that only ever gain lines."""
@@ -139,9 +144,9 @@ class Store:
                 result.rows[row] = {each: cells and cells[index] for each, cells in by_row.items()}
         return result
 
-    def readable_results(self) -> Iterator[ResultFile]:
+    def readable_results(self, names: Iterable[Path] | None = None) -> Iterator[ResultFile]:
         """A damaged file is passed over with a warning, as asv does."""
-        for name in self.result_names():
+        for name in self.result_names() if names is None else names:
             try:
                 yield self.read_result(name)
             except BadInput as damage:
@@ -213,13 +218,17 @@ def whole_lines(content: bytes) -> Iterator[bytes]:
 def _numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
     """A record may have been written straight after half of another."""
     for number, line in enumerate(content.splitlines(), 1):
-        yield from ((number, each) for each in re.split(rb'(?=\{"format": )', line) if each.strip())
+        first, *rest = line.split(RECORD_START)
+        if first.strip():
+            yield number, first
+        for each in rest:
+            yield number, RECORD_START + each
 
 
 def _parse(content: bytes, path: Path) -> Iterator[Record]:
     for number, line in _numbered_lines(content):
         try:
-            yield Record.from_json(json.loads(line))
+            yield Record.from_json(_loads(line))
         except (ValueError, KeyError, TypeError):
             print(f"machmeter: passing over {path}, line {number}: damaged", file=sys.stderr)
 
@@ -233,9 +242,14 @@ def _removals_of(name: Path) -> Path:
     return Path("records", name.parent.name, f"{name.stem}.removed")
 
 
+def _loads(content: bytes) -> Any:
+    """jiter halves the time to read a history, but refuses a message with a lone surrogate."""
+    return json.loads(content) if b"\\ud" in content else jiter.from_json(content)
+
+
 def _read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return _loads(path.read_bytes())
     except ValueError:
         raise _damaged(path) from None
 

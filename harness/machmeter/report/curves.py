@@ -1,0 +1,47 @@
+"""Finds the cases that differ in one size alone, so that they can be drawn as a curve over it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from machmeter.core import Case
+
+FEWEST_POINTS = 3
+
+
+class Curve(NamedTuple):
+    size: str
+    """The name of what varies, such as `m`, or `m = k = n` for sizes that grow together."""
+    fixed: str
+    labels: dict[int, str]
+    """Each case's label by its size, in rising order."""
+
+
+def curves_of(cases: Iterable[Case]) -> list[Curve]:
+    found: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
+    for case in cases:
+        sizes, shown, hidden = _parts_of(case)
+        alone = [(name,) for name in sizes]
+        together = [tuple(n for n in sizes if sizes[n] == value) for value in sizes.values()]
+        for names in dict.fromkeys(alone + together):
+            rest = [f"{name}={value}" for name, value in sizes.items() if name not in names]
+            key = " = ".join(names), " ".join([*rest, *filter(None, shown)]), hidden
+            found[key][sizes[names[0]]] = case.label
+    return [
+        Curve(size, fixed, dict(sorted(labels.items())))
+        for (size, fixed, _), labels in found.items()
+        if len(labels) >= FEWEST_POINTS
+    ]
+
+
+def _parts_of(case: Case) -> tuple[dict[str, int], list[str], str]:
+    """Returns the sizes, the rest of the case in words, and whatever else tells it from others."""
+    if case.settings is not None:
+        sizes = {name: v for name, v in case.settings.items() if type(v) is int and v > 0}
+        return sizes, [f"{name}={v}" for name, v in case.settings.items() if name not in sizes], ""
+    label = case.label.replace(case.precision, "") if case.precision else case.label
+    # The first records of format 1 have no extents, so their labels' numbers stand in.
+    numbers = {f"size {i}": int(n) for i, n in enumerate(re.findall(r"[1-9]\d*", label), 1)}
+    shown = [case.equation * (case.operation != "matmul"), case.precision, case.layout]
+    return dict(case.extents) or numbers, shown, re.sub(r"\d+", "", label)

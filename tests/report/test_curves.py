@@ -1,0 +1,43 @@
+"""Which cases are drawn as one curve."""
+
+from dataclasses import replace
+
+from machmeter import matmul_case
+from machmeter.core import Case
+from machmeter.report.curves import curves_of
+
+
+def found(cases):
+    return [(curve.size, curve.fixed, list(curve.labels)) for curve in curves_of(cases)]
+
+
+def test_one_size_or_several_that_grow_together():
+    tall = [matmul_case(m, 512, 512, "float16") for m in (1024, 64, 512)]
+    square = [matmul_case(side, side, side, "float16") for side in (128, 256)]
+    assert sorted(found([*tall, *square, matmul_case(32, 512, 512, "bfloat16")])) == [
+        ("m", "k=512 n=512 float16 NN", [64, 512, 1024]),
+        ("m = k = n", "float16 NN", [128, 256, 512]),
+    ]
+
+
+def test_a_declared_operations_settings():
+    def case(**settings):
+        return Case(
+            operation="f",
+            label=str(settings),
+            extents={},
+            precision="",
+            layout="",
+            settings=settings,
+        )
+
+    cases = [case(rows=rows, causal=causal) for rows in (1, 8, 64) for causal in (True, False)]
+    assert found(cases) == [("rows", f"causal={each}", [1, 8, 64]) for each in (True, False)]
+
+
+def test_labels_serve_where_old_records_have_no_extents_and_a_dtype_is_no_size():
+    def old(*arguments):
+        return replace(matmul_case(*arguments), extents={}, layout="")
+
+    assert found(old(8, 8, 8, dtype) for dtype in ("float16", "float32", "float64")) == []
+    assert [sizes for *_, sizes in found(old(m, 8, 8, "float16") for m in (1, 2, 4))] == [[1, 2, 4]]
