@@ -27,7 +27,7 @@ from machmeter.results.record import Record
 from machmeter.results.store import Store
 from studies.made_up_history import Edit, write_history
 
-COMMITS = (250, 1000, 2000)
+COMMITS = (250, 1000, 10_000)  # the last takes a quarter of an hour
 CASES = 100  # of three implementations each
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
