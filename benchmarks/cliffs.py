@@ -22,9 +22,8 @@ class UnitAxis(Suite):
     implementations = ("torch", "cupy")
     cases = (
         dataclasses.replace(
-            matmul_case(1, 4096, 4096, "float16", batch=384, name="strided"),
-            equation="bmk,kn->bmn",
-            strides={"a": (4096, 1572864, 1)},
+            matmul_case(1, 4096, 4096, "float16", batch=384, batch_b=1, lda=1572864, stride_a=4096),
+            label="strided-batch384-1x4096x4096-float16-NN",
         ),
         matmul_case(384, 4096, 4096, "float16", name="flat"),
     )

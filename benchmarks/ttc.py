@@ -37,5 +37,5 @@ def ttc(precision: str) -> list[Case]:
             extents = dict(zip(sorted(order), map(int, shape.split("x")), strict=True))
             name = f"ttc{len(cases) + 1:02}-{shape}-{order}"
             equation = f"{''.join(extents)}->{order}"
-            cases.append(transpose_case(equation, precision, name=name, **extents))
+            cases.append(transpose_case(equation, precision, name=name, strides=None, **extents))
     return cases

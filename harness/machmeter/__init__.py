@@ -8,6 +8,9 @@ from machmeter.core import Case, Implementation, Measurement, Stage
 from machmeter.core.errors import Unavailable, WrongResult
 
 if TYPE_CHECKING:
+    from machmeter.cases.files import read_cases
+    from machmeter.cases.recording import record_cases
+    from machmeter.cases.sweeps import sweep
     from machmeter.direct import check, compare
     from machmeter.implementations import implementation
     from machmeter.implementations.libraries import preload
@@ -22,14 +25,15 @@ if TYPE_CHECKING:
     )
     from machmeter.results.compare import judge, process_medians
     from machmeter.runner.suite import Suite
+    from machmeter.timing.do_bench import do_bench
     from machmeter.timing.measure import measure
 
 __version__ = "0.1.0"
 __all__ = [
     "Case", "Implementation", "Measurement", "Stage", "Suite", "Unavailable", "WrongResult",
-    "__version__", "addmm_case", "check", "compare", "contraction_case", "copy2d_case",
+    "__version__", "addmm_case", "check", "compare", "contraction_case", "copy2d_case", "do_bench",
     "implementation", "judge", "load", "matmul_case", "measure", "operation", "preload",
-    "process_medians", "transpose_case",
+    "process_medians", "read_cases", "record_cases", "sweep", "transpose_case",
 ]  # fmt: skip
 
 # Every asv command imports this package for its plugin, and most need not wait for torch or SciPy.
@@ -37,6 +41,10 @@ _LOADED_ON_USE = {
     "Suite": "runner.suite",
     "check": "direct",
     "compare": "direct",
+    "do_bench": "timing.do_bench",
+    "read_cases": "cases.files",
+    "record_cases": "cases.recording",
+    "sweep": "cases.sweeps",
     "operation": "operations",
     "implementation": "implementations",
     "judge": "results.compare",

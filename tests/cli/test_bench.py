@@ -97,7 +97,11 @@ def test_cases_come_from_a_file(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["contraction", "ab,bc", "a=1"], "not of the form"),
+        (["contraction", "ab,bc-", "a=1"], "not of the form"),
+        ([], "name an operation"),
+        (["matmul", "m=1..100:1", "k=1..100:1", "n=1"], "that sweep has 10,000 cases"),
+        ([*SMALL, "--plot", "sweep.html"], "--plot needs cases that differ in one size"),
+        ([*SMALL, "--plot", "sweep.pdf"], "end its name in .html"),
         ([*SMALL, "--dtype", "int3"], "unknown dtype 'int3'"),
         ([*SMALL, "--impl", "nope"], "unknown matmul implementation 'nope'; choose from torch"),
         ([*SMALL, "--load", "absent.py"], "absent.py: no such file"),

@@ -30,9 +30,11 @@ def run_script(name, folder, home):
         ("measure.py", r"[\d.]+ µs ±"),
         ("judge.py", r"slower: \+1\.3%"),
         ("check.py", r"(?s).*stable +[\d.]+ .s.*naive +wrong"),
+        ("record.py", r"1 2048x4096x12288-bfloat16-NT-bias"),
     ],
 )
-def test_a_program(name, printed, capsys):
+def test_a_program(name, printed, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(EXAMPLES / name))
     assert re.match(printed, capsys.readouterr().out)
 

@@ -21,7 +21,7 @@ Rounds = Annotated[int, typer.Option(min=2, help="Processes a side for each susp
 Operation = Annotated[
     str,
     typer.Argument(
-        help="matmul, addmm, contraction, copy2d, transpose or a declared operation; "
+        help="matmul, addmm, contraction or einsum, copy2d, transpose or a declared operation; "
         "overhead or plan_cache; "
         "or a class of the suite, such as upstream.Eigen."
     ),
@@ -29,12 +29,16 @@ Operation = Annotated[
 Shape = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Extents such as m=1024; for a contraction or transpose, its equation too. "
+        help="Extents such as m=1024 or m=64..4096, and options such as bias=true; "
+        "for a contraction or transpose, its equation too. "
         "A declared operation's settings, such as rows=4096."
     ),
 ]
 Dtype = Annotated[
-    str, typer.Option(help="float32 (default), float16, bfloat16, tf32, float64 or float8.")
+    str,
+    typer.Option(
+        help="float32 (default), float16, bfloat16, tf32, float64, float8, e5m2, int8 or complex64."
+    ),
 ]
 Layout = Annotated[
     str,

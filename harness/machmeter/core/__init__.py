@@ -1,6 +1,6 @@
 """The types that the rest of the harness passes around. Importing them does not import torch."""
 
-from machmeter.core.case import FLOAT8, PRECISIONS, Case, Layout, Operation, Probe
+from machmeter.core.case import COMPLEX, FLOAT8, FLOAT8S, PRECISIONS, Case, Layout, Operation, Probe
 from machmeter.core.declaration import Declaration
 from machmeter.core.implementation import Accuracy, Call, Details, Implementation, Prepare, Stage
 from machmeter.core.job import VENDOR, Cache, Iterations, Job
@@ -8,7 +8,7 @@ from machmeter.core.kernels import Kernel
 from machmeter.core.measurement import METHOD_VERSION, SAMPLES, GpuState, Measurement, Method
 
 __all__ = [
-    "FLOAT8", "METHOD_VERSION", "PRECISIONS", "SAMPLES", "VENDOR", "Accuracy", "Cache", "Call",
-    "Case", "Declaration", "Details", "GpuState", "Implementation", "Iterations", "Job", "Kernel",
-    "Layout", "Measurement", "Method", "Operation", "Prepare", "Probe", "Stage",
+    "COMPLEX", "FLOAT8", "FLOAT8S", "METHOD_VERSION", "PRECISIONS", "SAMPLES", "VENDOR", "Accuracy",
+    "Cache", "Call", "Case", "Declaration", "Details", "GpuState", "Implementation", "Iterations",
+    "Job", "Kernel", "Layout", "Measurement", "Method", "Operation", "Prepare", "Probe", "Stage",
 ]  # fmt: skip

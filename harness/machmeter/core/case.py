@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     import torch
 
 PRECISIONS = ("float16", "bfloat16", "tf32", "float32", "float64")
-FLOAT8 = "float8_e4m3"  # only the inputs of a matmul can have this precision
+FLOAT8 = "float8_e4m3"
+FLOAT8S, COMPLEX = (FLOAT8, "float8_e5m2"), ("complex64", "complex128")
+# These operations have further precisions.
+MORE_PRECISIONS = {"matmul": (*FLOAT8S, "int8", *COMPLEX), "contraction": COMPLEX}
+ALL_PRECISIONS = (*PRECISIONS, *MORE_PRECISIONS["matmul"])
 _STORED_AS = {"tf32": "float32", FLOAT8: "float8_e4m3fn"}
 
 
@@ -34,16 +38,33 @@ class Case:
     """The strides of any operand that does not follow the layout, by the operand's name."""
     settings: Mapping[str, Any] | None = None
     """Only a declared operation's case has these. Its precision is its `dtype`, if it has one."""
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """How many elements past an aligned address an operand starts, by its name."""
+
+    # A matmul is out = alpha · scale_a · scale_b · (a @ b) + beta · c + bias.
+    alpha: float = 1
+    beta: float = 0
+    bias: bool = False
+    scales: str = ""
+    """This is "tensor", or "row" for a scale for each row of a and each column of b."""
+    b_dtype: str = ""
+    out_dtype: str = ""
+    """These two are empty unless they differ from the usual ones."""
+
+    count: int | None = field(default=None, compare=False)
+    """A model or a log made this many such calls."""
 
     def __post_init__(self) -> None:
         if self.settings is not None:
             return
-        if self.operation:
-            check_choice("precision", self.precision, (*PRECISIONS, FLOAT8))
-        if self.precision == FLOAT8 and self.operation != "matmul":
-            raise BadInput(f"{FLOAT8} is for matmul only, not for {self.operation}")
+        if self.operation and self.precision not in PRECISIONS:
+            check_choice("precision", self.precision, ALL_PRECISIONS)
+            takers = [name for name, more in MORE_PRECISIONS.items() if self.precision in more]
+            if self.operation not in takers:
+                takers_only = f"{' and '.join(takers)} only"
+                raise BadInput(f"{self.precision} is for {takers_only}, not for {self.operation}")
         for index, extent in self.extents.items():
-            if not isinstance(extent, int) or extent < 1:
+            if not isinstance(extent, int) or extent < (self.operation != "matmul"):
                 raise BadInput(f"extent {index}={extent!r} is not a positive integer")
 
     @property
@@ -57,12 +78,22 @@ class Case:
 
     @property
     def output_dtype(self) -> torch.dtype:
-        """Float8 is too narrow to hold a sum, so its output is bfloat16."""
-        return _torch_dtype("bfloat16" if self.precision == FLOAT8 else self.dtype)
+        return _torch_dtype(self.out_dtype or usual_out_dtype(self.precision, self.scales))
+
+    @property
+    def has_epilogue(self) -> bool:
+        return bool(self.alpha != 1 or self.beta or self.bias or self.scales)
+
+
+def usual_out_dtype(precision: str, scales: str) -> str:
+    """Eight bits are too few to hold a sum."""
+    if precision in FLOAT8S or scales:
+        return "bfloat16"
+    return {"int8": "int32", "tf32": "float32"}.get(precision, precision)
 
 
 def _torch_dtype(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(importlib.import_module("torch"), name)
+    dtype: torch.dtype = getattr(importlib.import_module("torch"), _STORED_AS.get(name, name))
     return dtype
 
 
@@ -73,6 +104,15 @@ class Layout:
     name: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    offset: int = 0
+    dtype: str = ""
+    """This is empty if it is the case's."""
+    by_name: bool = False
+    """An implementation gets this operand as a keyword argument."""
+    fill: Callable[[torch.Tensor, torch.Generator], object] | None = None
+    """This gives an input its values in every check, as scales must stay positive."""
+    used: int | None = None
+    """A call reads only this many of its elements, as on a diagonal."""
 
     @classmethod
     def row_major(cls, name: str, *shape: int) -> Self:
@@ -85,7 +125,27 @@ class Layout:
     @property
     def span(self) -> int:
         """Elements from the first to the last, padding included."""
+        if 0 in self.shape:
+            return 0
         return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def elements(self) -> int:
+        """A call must read or write this many. What is broadcast counts once."""
+        distinct = (
+            n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)
+        )
+        return min(self.used or self.span, self.span, math.prod(distinct))
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether two indices may name one element."""
+        reach = 1
+        for step, n in sorted(zip(self.strides, self.shape, strict=True)):
+            if n > 1 and step < reach:
+                return 0 not in self.shape
+            reach += max(n - 1, 0) * step
+        return False
 
 
 @dataclass(frozen=True)
@@ -120,6 +180,10 @@ class Operation:
     """This gives the part of an implementation's declaration that applies to the case."""
     probes: Callable[[Case, Accuracy], Iterable[Probe]] = lambda case, accuracy: ()
     """These are further inputs, beyond the exact and the standard-normal ones."""
+    rounds_once: Callable[[Case], bool] = lambda case: True
+    """If not, even small integers have more than one right answer."""
+    features: Callable[[Case], Iterable[str]] = lambda case: ()
+    """An implementation must say that it takes each of these, or it skips the case."""
 
     def layouts(self, case: Case) -> list[Layout]:
         layouts = {layout.name: layout for layout in self.usual_layouts(case)}
@@ -128,9 +192,19 @@ class Operation:
             if len(strides) != (axes := len(layouts[name].shape)) or min(strides, default=0) < 0:
                 raise BadInput(f"{name} needs {axes} strides, none negative, and not {strides}")
             layouts[name] = replace(layouts[name], strides=tuple(strides))
+        for name, offset in case.offsets.items():
+            check_choice(f"{self.name} operand", name, layouts)
+            layouts[name] = replace(layouts[name], offset=offset)
+        if (out := layouts["out"]).overlaps:
+            raise BadInput(f"with strides {out.strides}, an output of {out.shape} overlaps itself")
         return list(layouts.values())
+
+    def operands(self, case: Case) -> list[tuple[Layout, torch.dtype]]:
+        *inputs, out = self.layouts(case)
+        typed = [(each, _torch_dtype(each.dtype or case.dtype)) for each in inputs]
+        return [*typed, (out, case.output_dtype)]
 
     def bytes_moved(self, case: Case) -> int:
         """The least traffic is that of reading each input once and writing the output once."""
-        *inputs, out = (math.prod(layout.shape) for layout in self.usual_layouts(case))
-        return sum(inputs) * case.torch_dtype.itemsize + out * case.output_dtype.itemsize
+        *_, (out, _) = operands = self.operands(case)
+        return sum(each.elements * dtype.itemsize for each, dtype in operands) if out.span else 0

@@ -9,6 +9,7 @@ from typing import Any
 
 from machmeter.core.case import Case
 from machmeter.core.errors import BadInput, check_choice
+from machmeter.core.text import format_shape
 
 PLAIN = (bool, int, float, str, type(None))
 
@@ -129,4 +130,4 @@ def _is_default(name: str, value: Any, default: Any) -> bool:
 
 
 def _spelled(value: Any) -> str:
-    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return format_shape(value) if isinstance(value, tuple) else str(value)

@@ -1,13 +1,18 @@
 """An implementation is one way to compute an operation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from machmeter.core.errors import check_choice
+from machmeter.core.errors import Unavailable, check_choice
 from machmeter.core.flags import NO_EXACT_CHECK, NO_NAN_CHECK
 
 ACCUMULATORS = ("float16", "bfloat16", "float32")
+# A case may have these. An implementation that did not expect one would seem to be wrong.
+FEATURES = (
+    *("broadcast", "offsets", "empty", "bias", "alpha", "beta", "scales", "out_dtype"),
+    *("int8", "float8_e5m2", "complex", "einsum"),
+)
 Call = Callable[[], object]
 Prepare = Callable[..., Call | AbstractContextManager[Call]]
 Details = Mapping[str, int | str]  # what a library found or chose, such as its number of solutions
@@ -48,10 +53,18 @@ class Implementation:
     """The dtype of its sums, if on purpose they are narrower than the case's precision asks."""
     exact: bool = True
     """This is false if even small integers may come out rounded, as when rows are rescaled."""
+    takes: Collection[str] = ()
+    """It can run cases with these of FEATURES."""
 
     def __post_init__(self) -> None:
         if self.accumulates:
             check_choice("accumulator", self.accumulates, ACCUMULATORS)
+        for feature in self.takes:
+            check_choice("feature", feature, FEATURES)
+
+    def require(self, features: Iterable[str]) -> None:
+        if lacking := [each for each in features if each not in self.takes]:
+            raise Unavailable(f"it is registered without takes={lacking}, which this case needs")
 
     @property
     def accuracy(self) -> Accuracy:

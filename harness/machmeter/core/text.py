@@ -1,16 +1,22 @@
 """Figures as people read them, and users' text made safe for where it is going."""
 
 import re
+from collections.abc import Iterable
 
 
 def format_seconds(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    shown = float(f"{seconds:.4g}")  # 0.99999 s is not 1000. ms
+    scale, unit = (1e6, "µs") if shown < 1e-3 else (1e3, "ms") if shown < 1 else (1, "s")
     return f"{seconds * scale:#.4g} {unit}"
 
 
 def format_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def format_shape(extents: Iterable[object]) -> str:
+    return "x".join(map(str, extents))
 
 
 def show(value: float | None, pattern: str) -> str:

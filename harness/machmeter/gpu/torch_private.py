@@ -1,7 +1,8 @@
 """Every call to a private function of torch, so that a new release can break only this module."""
 
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,33 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def writes_its_arguments(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
+
+
+def arguments_of(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given, by their names and in their order."""
+    names = (argument.name for argument in operator._schema.arguments)
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def in_parts(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Runs an operator that is made of others, as eager torch would. Else gives NotImplemented.
+
+    `decompose` would prefer the compiler's decompositions, which make other calls.
+    """
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    if not torch._C._dispatch_has_kernel(operator.name()):
+        return NotImplemented
+    if not has("CompositeImplicitAutograd") or has("CPU") or has("CUDA"):
+        return NotImplemented
+    return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def replacing_on_meta(name: str, function: Callable[..., object]) -> Iterator[None]:
+    """For meta tensors, this is called in place of one of aten's composite operators."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl(name, function, "AutogradMeta")
+        yield
 
 
 def abandon_pool(pool: "torch.cuda._POOL_HANDLE") -> None:

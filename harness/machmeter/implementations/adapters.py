@@ -13,6 +13,7 @@ from machmeter.core import Case
 from machmeter.core.errors import Unavailable
 from machmeter.implementations.libraries import require
 
+FLOAT8_DTYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 # cublasMath_t
 CUBLAS_TF32_MATH = 3
 CUBLAS_NO_REDUCED_PRECISION_REDUCTION = 16
@@ -90,7 +91,7 @@ def _cupy_settings(case: Case) -> Iterator[None]:
 
 
 def _cupy_view(tensor: torch.Tensor) -> Any:
-    if tensor.dtype == torch.float8_e4m3fn:
+    if tensor.dtype in FLOAT8_DTYPES:
         raise Unavailable("CuPy has no float8")
     if tensor.dtype == torch.bfloat16:
         require("ml_dtypes")
@@ -98,7 +99,7 @@ def _cupy_view(tensor: torch.Tensor) -> Any:
 
 
 def _numpy_view(tensor: torch.Tensor) -> Any:
-    if tensor.dtype in (torch.bfloat16, torch.float8_e4m3fn):
+    if tensor.dtype in (torch.bfloat16, *FLOAT8_DTYPES):
         raise Unavailable(f"NumPy has no {str(tensor.dtype).removeprefix('torch.')}")
     return tensor.detach().numpy()
 

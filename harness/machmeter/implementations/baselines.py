@@ -1,4 +1,4 @@
-"""Each operation as torch, CuPy and NumPy compute it, and two plain ways to copy a matrix.
+"""The other operations as torch, CuPy and NumPy compute them, and two plain ways to copy.
 
 An einsum may return a permuted view, so the copy into the output is part of the timed call.
 """
@@ -8,37 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from machmeter.core import FLOAT8, Call, Case
+from machmeter.core import Call, Case
 from machmeter.core.errors import Unavailable
-from machmeter.gpu.torch_private import scaled_mm
-from machmeter.implementations.gemm import require_float8
 from machmeter.implementations.libraries import require, require_gpu, require_triton
 from machmeter.implementations.registry import implementation
-from machmeter.operations.equations import axes_of
+from machmeter.operations.equations import axes_of, is_pairwise, path_of
 
-
-@implementation("matmul", name="torch")
-def torch_matmul(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
-    if case.precision != FLOAT8:
-        return lambda: torch.matmul(a, b, out=out)
-    require_float8(case, out)
-    if a.ndim > 2:
-        raise Unavailable("torch has no batched float8 matmul")
-    scale = torch.ones((), device=out.device)
-    return lambda: scaled_mm(a, b, scale, scale, out_dtype=out.dtype, out=out)
-
-
-@implementation("matmul", name="cupy", arrays="cupy")
-def cupy_matmul(case: Case, a: Any, b: Any, out: Any) -> Call:
-    if case.dtype == "bfloat16" and a.ndim > 2:
-        raise Unavailable("CuPy has no batched bfloat16 matmul")
-    cupy = require("cupy")
-    return lambda: cupy.matmul(a, b, out=out)
-
-
-@implementation("matmul", name="numpy", arrays="numpy")
-def numpy_matmul(case: Case, a: Any, b: Any, out: Any) -> Call:
-    return lambda: np.matmul(a, b, out=out)
+ANY_EINSUM = ("einsum", "complex")
 
 
 @implementation("addmm", name="torch")
@@ -48,24 +24,28 @@ def torch_addmm(
     return lambda: torch.addmm(c, a, b, out=out)
 
 
-@implementation("contraction", name="torch")
-def torch_contraction(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
-    return lambda: out.copy_(torch.einsum(case.equation, a, b))
+@implementation("contraction", name="torch", takes=ANY_EINSUM)
+def torch_contraction(case: Case, *tensors: torch.Tensor) -> Call:
+    *inputs, out = tensors  # torch asks opt_einsum for a path itself
+    return lambda: out.copy_(torch.einsum(case.equation, *inputs))
 
 
-@implementation("contraction", name="cupy", arrays="cupy")
-def cupy_contraction(case: Case, a: Any, b: Any, out: Any) -> Call:
+@implementation("contraction", name="cupy", arrays="cupy", takes=ANY_EINSUM)
+def cupy_contraction(case: Case, *arrays: Any) -> Call:
     if case.dtype == "bfloat16":
         raise Unavailable("cupy.einsum has no bfloat16")
-    cupy = require("cupy")
-    return lambda: cupy.copyto(out, cupy.einsum(case.equation, a, b))
+    cupy, (*inputs, out) = require("cupy"), arrays
+    path = ["einsum_path", *path_of(case)[0]] if inputs[2:] else False
+    return lambda: cupy.copyto(out, cupy.einsum(case.equation, *inputs, optimize=path))
 
 
-@implementation("contraction", name="numpy", arrays="numpy")
-def numpy_contraction(case: Case, a: Any, b: Any, out: Any) -> Call:
-    # Without a path NumPy loops instead of calling BLAS.
-    path = np.einsum_path(case.equation, a, b, optimize="optimal")[0]
-    return lambda: np.einsum(case.equation, a, b, out=out, optimize=path)
+@implementation("contraction", name="numpy", arrays="numpy", takes=ANY_EINSUM)
+def numpy_contraction(case: Case, *arrays: Any) -> Call:
+    if case.dtype == "float16" and not is_pairwise(case):
+        raise Unavailable("NumPy's einsum may add float16 in float16, unless it calls a matmul")
+    *inputs, out = arrays
+    path = ["einsum_path", *path_of(case)[0]]  # without one NumPy loops instead of calling BLAS
+    return lambda: np.einsum(case.equation, *inputs, out=out, optimize=path)
 
 
 @implementation("copy2d", name="torch")

@@ -61,7 +61,7 @@ def _in_space(space: int) -> Prepare:
         require_gpu(out.is_cuda, "hidet")
         if case.precision not in ("float16", "tf32"):
             raise Unavailable("hidet is run in float16 and tf32 only")
-        if a.ndim > 2 or not (a.is_contiguous() and b.is_contiguous()):
+        if a.ndim > 2 or not all(each.is_contiguous() for each in (a, b, out)):
             raise Unavailable("hidet is run on single row-major matrices only")
         (m, k), n = a.shape, b.shape[1]
         if case.precision == "float16" and (k % 2 or n % 2):

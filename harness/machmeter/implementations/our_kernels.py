@@ -10,7 +10,7 @@ from machmeter.implementations.registry import implementation
 from machmeter.operations.equations import axes_of
 
 
-@implementation("matmul", name="machmeter")
+@implementation("matmul", name="machmeter", takes=("offsets", "empty"))
 def our_matmul(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
     require_triton(out.is_cuda)
     if case.precision == FLOAT8:

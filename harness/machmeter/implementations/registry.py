@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import torch
@@ -29,6 +29,7 @@ def implementation(
     keeps_nans: bool = True,
     accumulates: str = "",
     exact: bool = True,
+    takes: Collection[str] = (),
 ) -> Callable[[P], P]:
     """Register `prepare(case, *arguments)`, which returns the zero-argument call to time."""
     target = operation if isinstance(operation, Declaration) else operation_named(operation)
@@ -51,6 +52,7 @@ def implementation(
             keeps_nans=keeps_nans,
             accumulates=accumulates,
             exact=exact,
+            takes=(takes,) if isinstance(takes, str) else takes,
         )
         return prepare
 

@@ -4,7 +4,8 @@ from machmeter.operations.addmm import ADDMM, addmm_case
 from machmeter.operations.copy2d import COPY2D, copy2d_case
 from machmeter.operations.declared import OPERATIONS, operation, operation_named
 from machmeter.operations.equations import CONTRACTION, TRANSPOSE, contraction_case, transpose_case
-from machmeter.operations.matmul import MATMUL, matmul_case
+from machmeter.operations.matmul import MATMUL
+from machmeter.operations.matmul_cases import matmul_case
 
 __all__ = [
     "BUILT_IN",

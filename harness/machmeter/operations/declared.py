@@ -10,6 +10,7 @@ from machmeter.core.errors import BadInput, check_choice
 OPERATIONS: dict[str, Operation | Declaration] = {}
 # machmeter's own declarations have this prefix, so that a user may declare an rms_norm too.
 LIBRARY, LIBRARY_PREFIX = "machmeter_benchmarks.nn_libraries", "nn."
+SYNONYMS = {"einsum": "contraction"}
 
 
 def operation(
@@ -65,6 +66,7 @@ def _replaces(old: Operation | Declaration, inputs: object, reference: object) -
 
 
 def operation_named(name: str) -> Operation | Declaration:
+    name = name if name in OPERATIONS else SYNONYMS.get(name, name)
     if name not in OPERATIONS:
         importlib.import_module(LIBRARY)
     if name not in OPERATIONS and LIBRARY_PREFIX + name in OPERATIONS:

@@ -1,11 +1,11 @@
 """Inputs that expose what standard-normal ones hide in a sum of products."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
-from machmeter.core import FLOAT8, Accuracy, Case, Probe
+from machmeter.core import FLOAT8S, Accuracy, Case, Probe
 from machmeter.operations.products import EXACT, depth, fill_integers
 
 WIDE_EXPONENT = 20  # beyond float16's range, while a product stays far within float32's
@@ -14,12 +14,28 @@ INTEGER_SUM = 4096  # float16 rounds such an integer, and float32 does not
 
 
 def probes(case: Case, accuracy: Accuracy) -> Iterator[Probe]:
+    if case.precision == "int8" or 0 in case.extents.values():  # the usual inputs cover those
+        return
     for exponents in _exponents(case, accuracy):
         yield _scaled(*exponents)
     if accuracy.keeps_nans:
-        yield Probe("inputs with a NaN and an infinity", _fill_with_specials)
-    if case.torch_dtype.itemsize == 2 and accuracy.exact and not accuracy.accumulates:
+        yield _specials(case)
+    is_exact = accuracy.exact and not accuracy.accumulates
+    if case.torch_dtype.itemsize == 2 and is_exact and _gain(case) == 1:
         yield large_integers(case)
+
+
+def probes_in_steps(case: Case, accuracy: Accuracy) -> Iterator[Probe]:
+    """For any einsum. Only one factor is scaled, so that no partial result overflows."""
+    for exponent in (-5,) if case.dtype == "float16" else (WIDE_EXPONENT, -WIDE_EXPONENT):
+        yield Probe(f"a first factor times 2^{exponent}", _filling(exponent, 0))
+    if accuracy.keeps_nans:
+        yield _specials(case)
+
+
+def _gain(case: Case) -> float:
+    """What the epilogue may multiply a value by."""
+    return max(1, abs(case.alpha), abs(case.beta)) * (4 if case.scales else 1)
 
 
 def large_integers(case: Case) -> Probe:
@@ -34,24 +50,33 @@ def large_integers(case: Case) -> Probe:
 
 def _exponents(case: Case, accuracy: Accuracy) -> list[tuple[int, int]]:
     """Powers of two change no rounding, so a right kernel is as right as before."""
-    if "float16" in (case.dtype, accuracy.accumulates):
-        both = math.floor(math.log2(FLOAT16_OUTPUT / math.sqrt(depth(case))))
+    if "float16" in (case.dtype, case.out_dtype, accuracy.accumulates):
+        both = math.floor(math.log2(FLOAT16_OUTPUT / _gain(case) / math.sqrt(depth(case))))
         return [(both // 2, both - both // 2), (-5, 5)]
-    large, small = (5, -4) if case.precision == FLOAT8 else (WIDE_EXPONENT, -WIDE_EXPONENT)
+    large, small = (5, -4) if case.precision in FLOAT8S else (WIDE_EXPONENT, -WIDE_EXPONENT)
     return [(large, large), (small, small)]
 
 
 def _scaled(first: int, second: int) -> Probe:
-    exponents = first, second, first + second  # an addend is scaled as the product is
-
-    def fill(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
-        tensor.normal_(0, 2.0 ** exponents[place], generator=generator)
-
+    fill = _filling(first, second, first + second)  # an addend is scaled as the product is
     return Probe(f"random factors times 2^{first} and 2^{second}", fill)
 
 
-def _fill_with_specials(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
+def _filling(*exponents: int) -> Callable[[int, torch.Tensor, torch.Generator], object]:
+    """The last exponent holds for any further inputs."""
+    return lambda place, tensor, generator: tensor.normal_(
+        0, 2.0 ** exponents[min(place, len(exponents) - 1)], generator=generator
+    )
+
+
+def _specials(case: Case) -> Probe:
     """Each spoils a row, a column or an element of the output. The rest must stay right."""
-    tensor.normal_(generator=generator)
-    for thirds, value in ((1, math.nan), (2, -math.inf if place else math.inf)):
-        tensor[tuple(extent * thirds // 3 for extent in tensor.shape)] = value
+    # float8_e4m3 may hold an infinity as 448, and a right output in float16 could then overflow.
+    large = math.nan if case.precision in FLOAT8S and case.out_dtype == "float16" else math.inf
+
+    def fill(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
+        tensor.normal_(generator=generator)
+        for thirds, value in ((1, math.nan), (2, -large if place else large)):
+            tensor[tuple(extent * thirds // 3 for extent in tensor.shape)] = value
+
+    return Probe("inputs with a NaN and an infinity", fill)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from machmeter.core import Case
 
 FEWEST_POINTS = 3
+OPTION = re.compile(r"-(\w+)=(.+?)(?=-[a-z]|$)")  # as in 64x64x64-float16-NN-lda=72
 
 
 class Curve(NamedTuple):
@@ -17,8 +18,12 @@ class Curve(NamedTuple):
     labels: dict[int, str]
     """Each case's label by its size, in rising order."""
 
+    @property
+    def title(self) -> str:
+        return f"Over {self.size}" + f", with {self.fixed}" * bool(self.fixed)
 
-def curves_of(cases: Iterable[Case]) -> list[Curve]:
+
+def curves_of(cases: Iterable[Case], fewest: int = FEWEST_POINTS) -> list[Curve]:
     found: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
     for case in cases:
         sizes, shown, hidden = _parts_of(case)
@@ -31,7 +36,7 @@ def curves_of(cases: Iterable[Case]) -> list[Curve]:
     return [
         Curve(size, fixed, dict(sorted(labels.items())))
         for (size, fixed, _), labels in found.items()
-        if len(labels) >= FEWEST_POINTS
+        if len(labels) >= fewest
     ]
 
 
@@ -41,7 +46,12 @@ def _parts_of(case: Case) -> tuple[dict[str, int], list[str], str]:
         sizes = {name: v for name, v in case.settings.items() if type(v) is int and v > 0}
         return sizes, [f"{name}={v}" for name, v in case.settings.items() if name not in sizes], ""
     label = case.label.replace(case.precision, "") if case.precision else case.label
+    options = dict(OPTION.findall(label))
+    label = OPTION.sub("", label)
     # The first records of format 1 have no extents, so their labels' numbers stand in.
     numbers = {f"size {i}": int(n) for i, n in enumerate(re.findall(r"[1-9]\d*", label), 1)}
     shown = [case.equation * (case.operation != "matmul"), case.precision, case.layout]
-    return dict(case.extents) or numbers, shown, re.sub(r"\d+", "", label)
+    shown += [f"{name}={text}" for name, text in options.items() if not text.isdigit()]
+    shown += ["bias"] * case.bias
+    sizes = {name: int(text) for name, text in options.items() if text.isdigit()}
+    return (dict(case.extents) or numbers) | sizes, shown, re.sub(r"\d+", "", label)

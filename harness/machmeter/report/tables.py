@@ -17,12 +17,13 @@ from machmeter.results.record import Record, job_named
 from machmeter.results.rows import SUFFIX
 
 FORMATS = ("table", "json", "csv", "markdown")
-GPU_COLUMNS = ("host", "memory")
+OPTIONAL_COLUMNS = ("calls", "host", "memory", "of peak", "lost to peak")
 NUMBER_COLUMNS = (
     *("time", "spread", "rate", "of ceiling", "vs vendor", "error/bound"),
     *("solutions", "mean", "median", "best", "base", "head", "change", "threshold"),
     *("before", "after"),
-    *GPU_COLUMNS,
+    *("cases", "total", "share", "lost to best"),
+    *OPTIONAL_COLUMNS,
 )
 
 
@@ -76,6 +77,7 @@ def _last_fields(record: Record) -> dict[str, Any]:
         "settings": record.job.case.settings or {},
         "host_seconds": record.host_seconds,
         "extra_bytes": record.extra_bytes,
+        "count": record.job.case.count,
     }
 
 
@@ -100,7 +102,7 @@ def table_of(lines: Sequence[Mapping[str, str]], *, markdown: bool) -> str:
     if not lines:
         return ""
     style, escape = ("pipe", text.markdown) if markdown else ("simple", text.printable)
-    headings = [h for h in lines[0] if h not in GPU_COLUMNS or any(line[h] for line in lines)]
+    headings = [h for h in lines[0] if h not in OPTIONAL_COLUMNS or any(line[h] for line in lines)]
     body = [[escape(line[heading]) for heading in headings] for line in lines]
     alignment = ["right" if heading in NUMBER_COLUMNS else "left" for heading in headings]
     return str(tabulate(body, headings, style, colalign=alignment, disable_numparse=True))
@@ -159,6 +161,7 @@ def _cells(record: Record) -> dict[str, str]:
     return {
         "case": record.job.case.label,
         "implementation": record.job.implementation,
+        "calls": show(record.job.case.count, "{:,}"),
         "time": record.status if record.seconds is None else format_seconds(record.seconds),
         "spread": show(record.spread, "±{:.2%}"),
         "rate": text.format_rate(record.tflops, record.gb_per_s),

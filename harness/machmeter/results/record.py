@@ -14,6 +14,7 @@ Status = Literal["ok", "wrong", "skipped", "error"]
 
 _OVERHEADS = ("overhead.", "plan_cache.")
 _FIRST_OWN_NAMES = ("machmeter", "ours")  # before records said so, the suite and `init` used these
+_CASE_OPTIONS = ("offsets", "alpha", "beta", "bias", "scales", "b_dtype", "out_dtype", "count")
 _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
 _FOOTPRINT = ("host_seconds", "extra_bytes")
 _ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
@@ -141,6 +142,7 @@ def _job_of(stored: Mapping[str, Any]) -> Job:
         layout=stored.get("layout", ""),
         equation=stored.get("equation", ""),
         strides={name: tuple(steps) for name, steps in stored.get("strides", {}).items()},
+        **{name: stored[name] for name in _CASE_OPTIONS if name in stored},
         settings=(settings := stored.get("settings"))
         and {name: tuple(each) if type(each) is list else each for name, each in settings.items()},
     )

@@ -4,7 +4,7 @@ import torch
 
 from machmeter.core import Case
 from machmeter.implementations.adapters import ADAPTERS
-from machmeter.implementations.baselines import torch_matmul
+from machmeter.implementations.matmuls import torch_matmul
 from machmeter.operations import MATMUL, copy2d_case, matmul_case
 from machmeter.timing.measure import seconds_on_gpu
 

@@ -119,6 +119,8 @@ class Trial:
         if device not in adapter.devices:
             raise Unavailable(f"{arrays} does not run on {device}")
         require(arrays)
+        if isinstance(self._operation, Operation):
+            self._implementation.require(self._operation.features(case))
         if device == "cuda":
             undo.callback(torch.cuda.empty_cache)
         undo.enter_context(timing_stream() if device == "cuda" else one_thread())
@@ -128,9 +130,9 @@ class Trial:
         self._stages: list[Stage] = []
         undo.callback(self._release)
         for copy in range(self._validator.copies):
-            tensors = self._validator.arguments(copy)
-            arguments = pytree.tree_map_only(torch.Tensor, adapter.view, tensors)
-            prepared = self._implementation.prepare(case, *arguments)
+            tensors = self._validator.arguments(copy), self._validator.named_arguments(copy)
+            arguments, named = pytree.tree_map_only(torch.Tensor, adapter.view, tensors)
+            prepared = self._implementation.prepare(case, *arguments, **named)
             if isinstance(prepared, AbstractContextManager):
                 prepared = undo.enter_context(prepared)
             if not callable(prepared):
@@ -158,9 +160,7 @@ class Trial:
     def _workload(self) -> Workload:
         calls = [stage.call for stage in self._stages]
         workload = (
-            cold.cold_workload(calls, max(self.work.bytes, 1))
-            if self._cache == "cold"
-            else Workload(calls)
+            cold.cold_workload(calls, self.work.bytes) if self._cache == "cold" else Workload(calls)
         )
         return dataclasses.replace(
             workload.with_reset(self._validator.reset),

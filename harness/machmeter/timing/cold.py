@@ -36,7 +36,7 @@ def cold_workload(calls: Sequence[Call], bytes_per_call: int | None = None) -> W
 
 
 def _copies_that_evict(bytes_per_call: int) -> int:
-    return 1 + math.ceil(evicting_bytes() / bytes_per_call)
+    return 1 + math.ceil(evicting_bytes() / max(bytes_per_call, 1))
 
 
 def evicting_bytes() -> int:

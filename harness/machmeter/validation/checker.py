@@ -38,6 +38,9 @@ class Checker(abc.ABC):
     def arguments(self, copy: int) -> list[Any]:
         """Each tensor has a version counter of its own, so a cache cannot see new values by it."""
 
+    def named_arguments(self, copy: int) -> dict[str, Any]:
+        return {}
+
     def watching(self, copy: int, call: Call) -> Call:
         """Returns a call that also keeps whatever a check needs of its result."""
         return call

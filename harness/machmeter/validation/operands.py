@@ -17,7 +17,9 @@ OUTPUT_POISON = -1
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(getattr(torch, f"int{8 * min(tensor.element_size(), 8)}"))
+    """No integer is as wide as complex128, so that gains a last axis of 2."""
+    parts = torch.view_as_real(tensor) if tensor.element_size() > 8 else tensor
+    return parts.view(getattr(torch, f"int{8 * parts.element_size()}"))
 
 
 def poison(tensor: torch.Tensor) -> None:
@@ -37,12 +39,15 @@ class Operand:
         self.layout = layout
         self.poison = poison
         self._guard = GUARD_BYTES // dtype.itemsize
-        self._slot = (math.ceil(max(layout.span, 0) / self._guard) + 1) * self._guard
+        self._slot = (math.ceil((layout.offset + layout.span) / self._guard) + 1) * self._guard
         memory = torch.empty(self._guard + copies * self._slot, dtype=dtype, device=device)
         self.values = memory.as_strided(
-            (copies, *layout.shape), (self._slot, *layout.strides), self._guard
+            (copies, *layout.shape), (self._slot, *layout.strides), self._guard + layout.offset
         )
-        self.memory = bits_of(memory)
+        self.memory = bits_of(memory).flatten()
+        self._distinct = tuple(
+            slice(None if step else 1) for step in layout.strides
+        )  # if broadcast
         self.fill_with_poison()
 
     @classmethod
@@ -52,8 +57,7 @@ class Operand:
 
     def load(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives every copy these values, and returns them as the layout can hold them."""
-        distinct = tuple(slice(None if step else 1) for step in self.layout.strides)  # if broadcast
-        self.values[:, *distinct] = held = tensor.detach()[distinct]
+        self.values[:, *self._distinct] = held = tensor.detach()[self._distinct]
         return held.expand(tensor.shape)
 
     def holds(self, tensor: torch.Tensor) -> bool:
@@ -62,11 +66,11 @@ class Operand:
     @contextmanager
     def filling(self) -> Iterator[torch.Tensor]:
         """Gives a tensor to fill, whose values then go to every copy."""
-        first = self.values[0]
+        first = self.values[0, *self._distinct]
         drawn = first.float() if first.element_size() == 1 else first  # torch cannot draw float8
         yield drawn
         first.copy_(drawn)
-        self.values[1:] = first
+        self.values[1:, *self._distinct] = first
 
     def fill_with_poison(self) -> None:
         self.memory.fill_(self.poison)
@@ -77,7 +81,9 @@ class Operand:
         if not changed.any():
             return None
         words = self.values.element_size() // self.memory.element_size()  # two in complex128
-        position = int(changed.view(torch.uint8).argmax()) // words - self._guard
+        position = (
+            int(changed.view(torch.uint8).argmax()) // words - self._guard - self.layout.offset
+        )
         margin = self._guard // 2
         nearest = min(max((position + margin) // self._slot, 0), len(self.values) - 1)
         return position - nearest * self._slot

@@ -1,5 +1,6 @@
 """Decides whether a call computed the right answer and touched nothing else."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,13 +28,17 @@ class Validator(Checker):
         self.copies, self.flags = copies, self.accuracy.flags
         self.work = self.least_work = Work(operation.flops(case), operation.bytes_moved(case))
         self._generator = torch.Generator(device).manual_seed(SEED)
-        *inputs, out = operation.layouts(case)
-        self._inputs = [Operand(i, case.torch_dtype, device, copies, INPUT_POISON) for i in inputs]
-        self._out = Operand(out, case.output_dtype, device, copies, OUTPUT_POISON)
+        *inputs, out = operation.operands(case)
+        self._inputs = [Operand(*each, device, copies, INPUT_POISON) for each in inputs]
+        self._out = Operand(*out, device, copies, OUTPUT_POISON)
         self._refill(_random("at first"))
 
     def arguments(self, copy: int) -> list[torch.Tensor]:
-        return [operand.values[copy].data for operand in (*self._inputs, self._out)]
+        operands = (*self._inputs, self._out)
+        return [each.values[copy].data for each in operands if not each.layout.by_name]
+
+    def named_arguments(self, copy: int) -> dict[str, torch.Tensor]:
+        return {i.layout.name: i.values[copy].data for i in self._inputs if i.layout.by_name}
 
     def check_first(self, run: Call) -> None:
         def fill(place: int, tensor: torch.Tensor, generator: torch.Generator) -> None:
@@ -41,7 +46,8 @@ class Validator(Checker):
             if not self.accuracy.keeps_nans:
                 tensor.masked_fill_(tensor.isnan(), 1)
 
-        self._check(run, Probe("the exact check", fill), must_equal=self.accuracy.exact)
+        must_equal = self.accuracy.exact and self._operation.rounds_once(self._case)
+        self._check(run, Probe("the exact check", fill), must_equal=must_equal)
 
     def check_random(self, run: Call, when: str) -> float:
         return self._check(run, _random(when))
@@ -89,25 +95,30 @@ class Validator(Checker):
     def _refill(self, probe: Probe) -> None:
         for place, operand in enumerate(self._inputs):
             with operand.filling() as tensor:
-                probe.fill(place, tensor, self._generator)
+                fill = operand.layout.fill or functools.partial(probe.fill, place)
+                fill(tensor, self._generator)
 
     def _compare(self, probe: Probe, must_equal: bool) -> float:
         inputs = [operand.values[0] for operand in self._inputs]
         reference = self._operation.reference(self._case, inputs)
-        out = self._out.values
+        if not (out := self._out.values).numel():
+            return 0.0
         if self._operation.bound is None:
             _require_equal(out, reference, differs=bits_of(out) != bits_of(reference))
             return 0.0
-        if must_equal:
+        if must_equal or out.dtype == torch.int32:
             rounded = reference.to(out.dtype)
             _require_equal(out, rounded, differs=out != rounded)
             return 0.0
         accumulator = probe.accumulator or self.accuracy.accumulates
         bound = self._operation.bound(self._case, inputs, reference, accumulator)
-        shares = (out - reference).abs_().div_(bound)
+        shares = _distance(out, reference).div_(bound)
         if not shares.max() <= 1:
             # NaN may stand for an infinity, since a kernel's padding may multiply one by zero.
-            shares.masked_fill_(~reference.isfinite() & (out.isnan() | (out == reference)), 0)
+            # Complex parts, and sums that are taken in several steps, may do the reverse too.
+            is_simple = self._operation.rounds_once(self._case) and not out.is_complex()
+            agrees = out.isnan() | (out == reference) if is_simple else ~out.isfinite()
+            shares.masked_fill_(~reference.isfinite() & agrees, 0)
         worst = float(shares.max())
         if not worst <= 1:  # NaN fails too
             raise _describe_worst(out, reference, bound, shares, wrong=~(shares <= 1))
@@ -127,9 +138,16 @@ def _random(when: str) -> Probe:
     return Probe(f"random inputs {when}", lambda place, *arguments: fill_random(*arguments))
 
 
+def _distance(out: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    difference = out - reference
+    return difference.abs() if difference.is_complex() else difference.abs_()
+
+
 def _require_equal(out: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> None:
     if differs.any():
-        errors = (out.double() - expected).abs_()
+        errors = _distance(
+            out, expected.to(torch.complex128 if out.is_complex() else torch.float64)
+        )
         raise _describe_worst(out, expected, errors.new_zeros(()), errors, differs)
 
 
@@ -142,11 +160,11 @@ def _describe_worst(
 ) -> WrongResult:
     position = badness.nan_to_num(nan=torch.inf).masked_fill(~wrong, -1).argmax()
     copy, *index = (int(i) for i in torch.unravel_index(position, out.shape))
-    element, wanted = out[copy, *index], float(expected[tuple(index)])
-    unwritten = " (never written)" if bits_of(element) == OUTPUT_POISON else ""
+    found, wanted = out[copy, *index].item(), expected[tuple(index)].item()
+    unwritten = " (never written)" if (bits_of(out[copy, *index]) == OUTPUT_POISON).all() else ""
     return WrongResult(
-        f"worst element out{index} is {float(element)!r}{unwritten}, expected {wanted!r}; "
-        f"error {abs(float(element) - wanted):.3g}, "
+        f"worst element out{index} is {found!r}{unwritten}, expected {wanted!r}; "
+        f"error {abs(found - wanted):.3g}, "
         f"bound {float(bound.expand_as(expected)[tuple(index)]):.3g}; "
         f"{int(wrong[copy].sum())} of {expected.numel()} elements are wrong"
     )

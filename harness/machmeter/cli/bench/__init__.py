@@ -9,16 +9,20 @@ from machmeter.cli import options
 from machmeter.cli.bench.hipblaslt import Counts, print_api_rows
 from machmeter.core import Case
 from machmeter.core.errors import BadInput, check_choice
-from machmeter.report.tables import FORMATS, print_records
+from machmeter.report.sweep import check_plot, cliffs, write_plot
+from machmeter.report.tables import FORMATS, print_notes, print_records
+from machmeter.report.totals import print_totals
 from machmeter.results.record import Record
 
 
 def bench(
-    operation: options.Operation,
+    operation: options.Operation = "",
     shape: options.Shape = None,
     dtype: options.Dtype = "",
     layout: options.Layout = "",
-    cases: Annotated[Path | None, typer.Option(help="A CSV file with one case a row.")] = None,
+    cases: Annotated[
+        Path | None, typer.Option(help="A table, a library's log, or a file from record_cases.")
+    ] = None,
     only: options.Only = "",
     load: options.Load = None,
     impl: Annotated[
@@ -46,14 +50,21 @@ def bench(
             help="Overheads: timed calls of steps with many results.",
         ),
     ] = Counts.get_all_iters,
+    plot: Annotated[
+        Path | None, typer.Option(help="Write a sweep's curves to this self-contained page.")
+    ] = None,
 ) -> None:
     """Validate and time each implementation of an operation, or each row of a class."""
     from machmeter.cli.bench import families, runs
-    from machmeter.cli.bench.request import Request, resolve
+    from machmeter.cli.bench.request import requests_for, resolve
 
     def choose(family: families.Family) -> list[Case]:
         return family.choose_cases(shape or [], cases, dtype=dtype, layout=layout, having=only)
 
+    if not (operation or cases):
+        raise BadInput(
+            "name an operation, as in `machmeter bench matmul m=64 k=64 n=64`, or --cases"
+        )
     family, chosen = resolve(families.family_named(operation), load or [], choose)
     check_choice("format", style := output_format.lower(), (*FORMATS, "hipblaslt"))
     if style == "hipblaslt" and not (family.settings.get("overhead") and len(chosen) == 1):
@@ -61,11 +72,23 @@ def bench(
             "--format hipblaslt is for the overheads of one case: `machmeter bench overhead`"
         )
     names = [name.strip() for each in impl or [] for name in each.split(",")]
-    request = Request(family, load or [], names, device.lower(), cache.lower())
-    jobs = request.jobs(chosen, Counts(iters, cold_iters, get_all_iters), timeout)
+    if plot:
+        check_plot(plot, chosen)
+    counts = Counts(iters, cold_iters, get_all_iters)
+    work = [
+        (request.jobs(own, counts, timeout), request.implementation)
+        for request, own in requests_for(family, chosen, load or [], names, device, cache)
+    ]
     records: list[Record] = []
     try:
-        records.extend(runs.run(jobs, request.implementation))
+        for jobs, find in work:
+            records.extend(runs.run(jobs, find))
     finally:  # what was measured before Ctrl-C is still worth having
         print_api_rows(records) if style == "hipblaslt" else print_records(records, style)
+        if style in ("table", "markdown"):
+            print_totals(records, style)
+            if found := cliffs(records):
+                print_notes(found, style)
+        if plot and records:
+            write_plot(plot, records)
     raise typer.Exit(runs.exit_status(records))

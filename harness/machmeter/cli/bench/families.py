@@ -9,19 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from machmeter.asv_glue.project import has_config, load_config
-from machmeter.cli.bench.case_input import (
-    declaration_of,
-    make_case,
-    note_grouped_digits,
-    parse_words,
-)
-from machmeter.cli.bench.case_table import read_cases
+from machmeter.cases.fields import declaration_of, parse_words
+from machmeter.cases.files import cases_in_file
+from machmeter.cases.sweeps import cases_in
 from machmeter.cli.bench.loading import load_package, naming_the_line
 from machmeter.core import Case, Implementation
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.implementations import find, registered
 from machmeter.operations import BUILT_IN, OPERATIONS, operation_named
-from machmeter.operations.declared import LIBRARY_PREFIX
+from machmeter.operations.declared import LIBRARY_PREFIX, SYNONYMS
 from machmeter.results.rows import SUFFIX
 from machmeter.runner.suite import Suite
 
@@ -38,6 +34,8 @@ class Family:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """A class's settings, as the fields of a job."""
 
+    takes_any: bool = False
+    """No operation was named, so a recording gives the cases of all that it has."""
     classes: Sequence[str] = ()
     """If its name is neither a built-in operation's nor a class's, these might have been meant."""
 
@@ -68,14 +66,14 @@ class Family:
         """Extents or a table replace a class's cases. `having` is text that a label must hold."""
         if words or table or not self.cases:
             given = parse_words(self.operation, words)
-            note_grouped_digits(given)
             given |= {name: text for name, text in (("dtype", dtype), ("layout", layout)) if text}
-            typed, given = list(given), self._defaults() | given
-            cases = (
-                read_cases(table, self.operation, given, typed)
-                if table
-                else [make_case(self.operation, given)]
-            )
+            typed = [name for names in given for name in names.split("=")]
+            given = {n: text for n, text in self._defaults().items() if n not in typed} | given
+            if table:
+                apart = {name: text for names, text in given.items() for name in names.split("=")}
+                cases = cases_in_file(table, "" if self.takes_any else self.operation, apart, typed)
+            else:
+                cases = cases_in(self.operation, given)
         elif dtype or layout:
             raise BadInput("--dtype and --layout need extents; select a class's cases with --only")
         else:
@@ -117,8 +115,8 @@ def _projects_suites() -> dict[str, type[Suite]]:
 
 def family_named(name: str) -> Family:
     """A name that is not known yet may be that of an operation which a user's file declares."""
-    if name.lower() in BUILT_IN:
-        return Family(operation=name.lower())
+    if (built_in := SYNONYMS.get(name.lower(), name.lower() or "matmul")) in BUILT_IN:
+        return Family(operation=built_in, takes_any=not name)
     classes = suites() | _projects_suites()
     wanted = ALIASES.get(name.lower(), name).lower().removesuffix(SUFFIX)
     chosen = next((each for each in classes if each.lower() == wanted), name)

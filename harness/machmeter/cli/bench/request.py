@@ -1,16 +1,19 @@
 """Turns what `bench` was asked into jobs, and checks it before anything is measured."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from machmeter.cases.fields import note
 from machmeter.cli.bench.families import Family
 from machmeter.cli.bench.hipblaslt import Counts
 from machmeter.cli.bench.loading import load_files
 from machmeter.core import Case, Implementation, Job
-from machmeter.core.errors import BadInput, Unavailable
+from machmeter.core.errors import BadInput, Unavailable, check_choice
 from machmeter.gpu.device import choose_device
+from machmeter.implementations import registered
 from machmeter.implementations.adapters import ADAPTERS
 from machmeter.runner.worker import isolated
 from machmeter.timing.measure import check_cache
@@ -31,6 +34,38 @@ def resolve(
         return (found := Family(operation=family.declared_name())), choose(found)
 
     return isolated(declared, SET_UP_SECONDS)
+
+
+def requests_for(
+    family: Family,
+    cases: Sequence[Case],
+    files: Sequence[Path],
+    names: Sequence[str],
+    device: str,
+    cache: str,
+) -> list[tuple["Request", list[Case]]]:
+    """A recording has several operations, and an implementation may be of only one of them."""
+    request = Request(family, files, names, device.lower(), cache.lower())
+    operations = dict.fromkeys(case.operation for case in cases)
+    if list(operations) == [family.operation]:
+        return [(request, list(cases))]
+
+    def registered_names() -> dict[str, list[str]]:
+        load_files(files)
+        return {each: [found.name for found in registered(each)] for each in operations}
+
+    known = isolated(registered_names, SET_UP_SECONDS)
+    for name in names:
+        check_choice("implementation", name, dict.fromkeys(itertools.chain(*known.values())))
+    requests = []
+    for operation in operations:
+        own = [case for case in cases if case.operation == operation]
+        if names and not {*names} & {*known[operation]}:
+            note(f"{len(own)} cases are left out, as {operation} has no {' or '.join(names)}")
+            continue
+        chosen = [name for name in names if name in known[operation]]
+        requests.append((replace(request, family=Family(operation=operation), names=chosen), own))
+    return requests
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from machmeter.cli.bench import case_table
-from machmeter.cli.bench.case_input import make_case, parse_extent, parse_words
-from machmeter.cli.bench.case_table import read_cases
+from machmeter import read_cases
+from machmeter.cases import table as case_table
+from machmeter.cases.fields import make_case, parse_extent, parse_words
 from machmeter.core.errors import BadInput
 
 DEFAULTS = {"dtype": "float32", "layout": ""}
@@ -23,7 +23,7 @@ def read(tmp_path):
     def read(content, operation="matmul", **given):
         path = tmp_path / "cases.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [case.label for case in read_cases(path, operation, DEFAULTS | given)]
+        return [case.label for case in read_cases(path, operation, **given)]
 
     return read
 
@@ -49,7 +49,7 @@ def test_words():
         (["matmul", "m=1"], "needs an extent for k and n"),
         (["matmul", "1024"], "'1024' is not an extent such as"),
         (["matmul", "m=1", "M=2"], "m is given twice"),
-        (["copy2d", "k=1"], "unknown copy2d extent 'k'"),
+        (["copy2d", "k=1"], "unknown copy2d extent or option 'k'"),
         (["contraction", "a=1"], "needs an equation"),
         (["contraction", "ab,b-", "a=1"], "not of the form"),  # the shell took ">a"
     ],
@@ -129,7 +129,7 @@ def test_contractions(read):
         ("m,n,k\n1,2,3\n\n1,x,3", "line 4: extent n='x'"),
         ("m,n,k\n1,,3", "line 2: matmul needs an extent for n"),
         ("m,n,k\n4,096,2,3", "line 2: more cells than the header"),
-        ("m,n,k,dtype\n1,2,3,int8", "line 2: unknown dtype 'int8'"),
+        ("m,n,k,dtype\n1,2,3,int4", "line 2: unknown dtype 'int4'"),
     ],
     ids=lambda value: repr(value[:20]),
 )
@@ -159,26 +159,24 @@ def test_a_note_may_have_several_lines_or_an_inch_sign(read):
 
 def test_every_column_is_used_or_named(read, capsys):
     table = "m,n,k,Batch_Size,type,transA,outdtype,stride_a,empty,\n1,2,3,4,bf16,T,f32,9,,x"
-    assert read(table) == ["batch4-1x3x2-bfloat16-NN"]
-    assert capsys.readouterr().err.endswith("ignored: transA, outdtype, stride_a, number 10\n")
+    assert read(table) == ["batch4-1x3x2-bfloat16-NN-stride_a=9-out_dtype=float32"]
+    assert capsys.readouterr().err.endswith("ignored: transA, number 10\n")
     assert read("m,n,k,type\n1,2,3,decode") == ["1x3x2-float32-NN"]
     assert capsys.readouterr().err.endswith("ignored: type\n")
     read("m,n,k\n1,2,3")
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize(
-    ("content", "tool"),
-    [
-        ("transA,transB,grouped_gemm,batch_count,m,n,k\nT,N,0,1,8,4,2", "hipBLASLt's results"),
-        ("hipblaslt-bench -m 8 -n 4 -k 2 --transA T", "a hipBLASLt or rocBLAS log"),
-        ("Validator,PT_VERSION,2.11.0\n", "TunableOp's results"),
-        ("M,N,K,bias,dtype,outdtype\n4,8,2,True,torch.half,torch.float32", "a list of AITER's"),
-    ],
-)
-def test_another_tools_file_is_never_read_as_a_different_matmul(read, content, tool):
-    with pytest.raises(BadInput, match=f"this is {tool}"):
-        read(content)
+def test_a_matmuls_options_are_words_and_columns_alike(read):
+    label = "batch2x3-4x5x6-float16-NT-lda=8-offset_a=1-batch_b=3-bias-alpha=0.5-beta=-1"
+    words = "m=4 k=5 n=6 batch=2x3 batch_b=3 LDA=8 offset_a=1 bias=true alpha=.5 beta=-1"
+    assert typed("matmul", *words.split(), dtype="half", layout="NT") == label
+    header = "M;K;N;Batch;Batch B;lda;Offset A;Bias;Alpha;Beta;dtype;layout"
+    assert read(f"{header}\n4;5;6;2X3;3;8;1;TRUE;0,5;-1;fp16;nt") == [label]
+
+
+def test_a_note_that_names_a_tool_does_not_make_a_table_a_log(read):
+    assert read("m,n,k,notes\n1,2,3,from hipblaslt-bench -m 9 -n 9 -k 9") == ["1x3x2-float32-NN"]
 
 
 def test_a_case_may_be_named_total(read, capsys):
@@ -190,7 +188,7 @@ def test_a_case_may_be_named_total(read, capsys):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("1,2,3\n" * 650_000, "too large"),
+        ("m,n,k\n" + "1,2,3\n" * 650_000, "too large"),
         (("1," * 25 + "\n") * 80_000, "no header row"),
         ("1," * 2_000_000, "no header row"),
         ("m,n,k," * 20_000, "two columns named 'm'"),

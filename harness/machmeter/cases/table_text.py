@@ -8,6 +8,7 @@ from typing import NamedTuple
 from machmeter.core.errors import BadInput
 
 SEPARATORS = ",;\t| "
+LONGEST_HEADER = 4096
 
 
 class Row(NamedTuple):

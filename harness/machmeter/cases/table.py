@@ -1,74 +1,83 @@
 """Reads cases from a table by column name, in any order, and names whatever it leaves unread."""
 
 import contextlib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import Parameter
-from pathlib import Path
 
-from machmeter.cli.bench.case_input import (
+from machmeter.cases.fields import (
     FIXED_INDICES,
-    SETTINGS,
+    MOST_CASES,
     declaration_of,
-    indices_of,
+    find_field,
     make_case,
     note,
     parse_dtype,
     parse_words,
-    setting_named,
 )
-from machmeter.cli.bench.table_text import SEPARATORS, Row, has_open_quote, rows_in
+from machmeter.cases.table_text import LONGEST_HEADER, SEPARATORS, Row, has_open_quote, rows_in
 from machmeter.core import Case
 from machmeter.core.errors import BadInput
 from machmeter.operations.equations import FORMS
 
-MOST_CASES = 1000
 MOST_CHARACTERS = 2**22
 MOST_LINES = 100_000
 MOST_TITLE_LINES = 100
-LONGEST_HEADER = 4096
-COLUMN_ALIASES = {
-    "precision": "dtype",
-    "datatype": "dtype",
-    "einsum": "equation",
-    **dict.fromkeys(("batch", "batchcount", "batchsize"), "b"),
-}
-# Their m, n and k follow other conventions, so reading them would give a different matmul.
-OTHER_FORMATS = {
-    "hipBLASLt's results": r"transA,transB,grouped_gemm,",
-    "a hipBLASLt or rocBLAS log": r"(hipblaslt|rocblas)-bench +-",
-    "TunableOp's results": r"Validator,PT_VERSION,|GemmTunableOp_",
-    "a list of AITER's": r"M,N,K,bias,dtype,outdtype",
-}
 
 
-def read_cases(
-    path: Path, operation: str, given: Mapping[str, str], typed: Collection[str] = ()
-) -> list[Case]:
-    """`given` stands in for absent columns. `typed` names those of it that are no defaults."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            lines = file.readlines(MOST_CHARACTERS + 1)
-        if sum(map(len, lines)) > MOST_CHARACTERS or len(lines) > MOST_LINES:
-            raise BadInput(f"the file is too large; the limit is {MOST_CASES} cases and 4 MB")
-        for name, pattern in OTHER_FORMATS.items():
-            if re.search(pattern, "".join(lines[:MOST_TITLE_LINES])):
-                raise BadInput(f"this is {name}, which machmeter cannot read; list m, k and n")
-        table = _find_table(lines, operation, given)
-        cases = list(table.cases())
-        if not 1 <= len(cases) <= MOST_CASES:
-            raise BadInput(f"it has {len(cases)} cases, and must have 1 to {MOST_CASES}")
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
+class NoHeader(BadInput):
+    pass
+
+
+def find_header(head: Sequence[str], operation: str, given: Mapping[str, str]) -> tuple[str, Row]:
+    """It is the first row that names the columns. Returns it after the separator that does that."""
+    required: Iterable[str] = FIXED_INDICES.get(operation, ["equation"])
+    if declared := declaration_of(operation):
+        required = (name for name, each in declared.settings.items() if each is Parameter.empty)
+    needed = [name for name in required if name not in given]
+    for separator in SEPARATORS:
+        for row in _first_rows(head, separator):
+            header = [_column(cell, operation) for cell in row.cells]
+            if any(header) and all(name in header for name in needed):
+                ((commonest, count),) = Counter(filter(None, header)).most_common(1)
+                if count > 1:
+                    raise BadInput(f"there are two columns named {commonest!r}")
+                return separator, row
+    columns = ", ".join(needed) or "of any extent"
+    raise NoHeader(
+        f"no header row has the columns {columns}, and no line is a call in a log that machmeter "
+        "reads; the file must be CSV in UTF-8"
+    )
+
+
+def read_table(
+    stream: Iterable[str],
+    separator: str,
+    titles: Row,
+    operation: str,
+    given: Mapping[str, str],
+    typed: Collection[str],
+) -> tuple[list[Case], list[str]]:
+    """Returns the cases, and notes on what was not used."""
+    lines = list(itertools.islice(stream, MOST_LINES + 1))
+    if sum(map(len, lines)) > MOST_CHARACTERS or len(lines) > MOST_LINES:
+        raise BadInput(f"the file is too large; the limit is {MOST_CASES} cases and 4 MB")
+    below = (row for row in rows_in(lines, separator) if row.line > titles.line)
+    if len(rows := [row for row in below if row.cells != titles.cells]) > 2 * MOST_CASES:
+        raise BadInput(f"it has {len(rows)} rows; the limit is {MOST_CASES} cases")
+    header = [_column(cell, operation) for cell in titles.cells]
+    table = _with_type_column(Table(operation, given, separator, titles.cells, header, rows))
+    if not 1 <= len(cases := list(table.cases())) <= MOST_CASES:
+        raise BadInput(f"it has {len(cases)} cases, and must have 1 to {MOST_CASES}")
+    notes = []
     if unread := table.unread_columns():
-        note(f"{path}: these columns are ignored: {', '.join(unread)}")
+        notes.append(f"these columns are ignored: {', '.join(unread)}")
     if overridden := [name for name in typed if name in table.header]:
-        note(f"{path}: its cells replace the command line's {' and '.join(overridden)}")
-    return cases
+        notes.append(f"its cells replace the command line's {' and '.join(overridden)}")
+    return cases, notes
 
 
 @dataclass(frozen=True)
@@ -134,33 +143,9 @@ class Table:
         return make_case(self.operation, _for_equation(fields))
 
 
-def _find_table(lines: Sequence[str], operation: str, given: Mapping[str, str]) -> Table:
-    """The header is the first row that names the columns, under whichever separator does that."""
-    required: Iterable[str] = FIXED_INDICES.get(operation, ["equation"])
-    if declared := declaration_of(operation):
-        required = (name for name, each in declared.settings.items() if each is Parameter.empty)
-    needed = [name for name in required if name not in given]
-    for separator in SEPARATORS:
-        for row in _first_rows(lines, separator):
-            header = [_column(cell, operation) for cell in row.cells]
-            if any(header) and all(name in header for name in needed):
-                ((commonest, count),) = Counter(filter(None, header)).most_common(1)
-                if count > 1:
-                    raise BadInput(f"there are two columns named {commonest!r}")
-                below = (r for r in rows_in(lines, separator) if r.line > row.line)
-                rows = [each for each in below if each.cells != row.cells]
-                if len(rows) > 2 * MOST_CASES:
-                    raise BadInput(f"it has {len(rows)} rows; the limit is {MOST_CASES} cases")
-                return _with_type_column(
-                    Table(operation, given, separator, row.cells, header, rows)
-                )
-    columns = ", ".join(needed) or "of any extent"
-    raise BadInput(f"no header row has the columns {columns}; the file must be CSV in UTF-8")
-
-
 def _first_rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
     with contextlib.suppress(BadInput):  # under the wrong separator, a cell may be far too long
-        yield from rows_in([line[:LONGEST_HEADER] for line in lines[:MOST_TITLE_LINES]], separator)
+        yield from rows_in([line[:LONGEST_HEADER] for line in lines], separator)
 
 
 def _with_type_column(table: Table) -> Table:
@@ -177,21 +162,14 @@ def _with_type_column(table: Table) -> Table:
 
 
 def _column(title: str, operation: str) -> str:
-    if declared := declaration_of(operation):
-        return setting_named(declared, title)
-    name = re.sub(r"[\s_-]", "", title.lower())
-    name = COLUMN_ALIASES.get(name, name)
-    if operation in FIXED_INDICES:
-        return name if name in (*indices_of(operation), "dtype", "layout") else ""
-    if re.fullmatch("[a-zA-Z]", title):
-        return title
-    return name if name in (*SETTINGS, "extents") else ""
+    is_list = operation in FORMS and title.lower() == "extents"
+    return "extents" if is_list else find_field(operation, title)
 
 
 def _for_equation(fields: dict[str, str]) -> dict[str, str]:
     """Only this row's indices. A title's letter case matters only if the equation uses both."""
     equation = fields.get("equation", "")
-    chosen = {name: fields[name] for name in SETTINGS if name in fields}
+    chosen = {name: text for name, text in fields.items() if len(name) > 1}
     for index in filter(str.isalpha, equation):
         titles = [index] if index.swapcase() in equation else [index, index.swapcase()]
         if title := next((title for title in titles if title in fields), None):

@@ -1,0 +1,101 @@
+"""Sweeps, as they are typed and as a Suite lists them, with their plots and cliffs."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+
+from commands import machmeter
+from machmeter import Suite, matmul_case, sweep
+from machmeter.cases.sweeps import values_of
+from machmeter.core import Job
+from machmeter.core.errors import BadInput
+from machmeter.report.sweep import cliffs, write_plot
+from machmeter.results.metrics import Ceilings, rated
+from machmeter.results.record import Record
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("64..512", "64 128 256 512"),
+        ("48..200", "48 96 192"),
+        ("1..100:x4", "1 4 16 64"),
+        ("0..128:64", "0 64 128"),
+        ("1,024..4,096", "1024 2048 4096"),
+        ("1,16,4096", "1 16 4096"),
+        ("1,3,8..32", "1 3 8 16 32"),
+        ("[128, 256]", "128 256"),
+        ("4,096", "4,096"),
+        ("[(1,2),(3,4)]", "(1,2) (3,4)"),
+        ("0.5,1.5", "0.5 1.5"),
+        ("true,false", "true false"),
+    ],
+)
+def test_ranges_steps_and_lists(text, values):
+    assert list(map(str, values_of("m", text))) == values.split()
+
+
+@pytest.mark.parametrize("text", ["64..8", "0..8", "1..8:x1", "1..8:0", "a..b", "8..", "1...8"])
+def test_a_bad_range_shows_good_ones(text):
+    with pytest.raises(BadInput, match=r"not a rising range such as 64\.\.4096"):
+        values_of("m", text)
+
+
+@pytest.mark.parametrize(
+    "m", ["1..999999999999:1", "[1..999999999999:1]", range(1, 10**12)], ids=str
+)
+def test_a_sweep_that_is_too_large_is_refused_with_its_count(m):
+    with pytest.raises(BadInput, match="999,999,999,999"):
+        sweep("matmul", m=m, k=1, n=1)
+
+
+def test_a_sweep_in_a_suite_is_one_line():
+    class Tall(Suite):
+        implementations = ("torch",)
+        cases = sweep("matmul", m="64..128", k=8, n=[1, 2], dtype=torch.half, bias=True)
+
+    assert Tall().params[0] == [f"{m}x8x{n}-float16-NN-bias" for m in (64, 128) for n in (1, 2)]
+
+
+def test_any_setting_of_any_operation():
+    def labels(*arguments, **settings):
+        return [case.label for case in sweep(*arguments, **settings)]
+
+    assert labels("einsum", equation="i,i", i="2..4") == ["i-i--i2-float32", "i-i--i4-float32"]
+    assert labels("copy2d", m=1, n=2, layout="row,column")[1] == "1x2-float32-column"
+    assert labels("softmax", rows="1..2", width=8, dtype="bf16")[1] == "rows=2-width=8-bfloat16"
+
+
+def test_bench_sweeps_sizes_together_and_writes_a_page(tmp_path):
+    page = tmp_path / "sweep.html"
+    words = ["m=n=16..64", "k=8", "--device=cpu", "--impl=torch,numpy", "--format=json"]
+    rows = json.loads(machmeter("bench", "matmul", *words, "--plot", page).stdout)
+    assert [row["case"] for row in rows[::2]] == [f"{n}x8x{n}-float32-NN" for n in (16, 32, 64)]
+    assert "<h2>Over m = n, with k=8 float32 NN</h2>" in (text := page.read_text())
+    assert not re.search(r"<script[^>]* src=", text)
+
+
+def made_up(times, name="<b>ours"):
+    peaks = Ceilings(1e12, {"float16": 1e12})
+    for m, seconds in times.items():
+        job = Job(case=matmul_case(m, 1000, 1000, "float16"), implementation=name)
+        record = Record(job=job, status="ok", flops=2 * m * 10**6, bytes=1, method="graph")
+        yield rated(replace(record, seconds=seconds), peaks, None)
+
+
+def test_cliffs_are_pointed_out_and_the_plot_has_the_peak(tmp_path):
+    records = list(made_up({126: 1e-3, 127: 3e-3, 128: 1e-3, 129: 1.1e-3}))
+    assert [each.partition(": ")[2] for each in cliffs(records)] == [
+        "from m=126 to 127 the rate falls by 66% (1.000 ms → 3.000 ms)",
+        "m=127 is slower than 128 (3.000 ms → 1.000 ms)",
+    ]
+    assert cliffs(list(made_up({64: 1e-3, 128: 1e-3, 256: 2e-3}))) == []
+    write_plot(page := tmp_path / "sweep.html", records)
+    call = page.read_text().rpartition("Plotly.newPlot(")[2]
+    ours, marked, peak = json.JSONDecoder().raw_decode(call[call.index("[") :])[0]
+    assert (ours["name"], set(marked["x"])) == ("&lt;b&gt;ours", {127})
+    assert peak["y"] == pytest.approx([1] * 4)
+    assert "<b>ours" not in page.read_text()
