@@ -29,7 +29,12 @@ from studies.made_up_history import Edit, write_history
 
 COMMITS = (250, 1000, 10_000)  # the last takes a quarter of an hour
 CASES = 100  # of three implementations each
-CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-gpu",
+]
 
 
 def wandering() -> Edit:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,8 @@ if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
 # Tests start hundreds of processes, and each would compile machmeter and a new virtualenv's pip.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker, and idle threads would spin
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded",
@@ -32,6 +35,10 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that the workers finish together."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch
 
 
 def pytest_runtest_setup(item):

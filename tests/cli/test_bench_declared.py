@@ -39,7 +39,7 @@ def test_settings_from_a_table_for_a_built_in_declaration(tmp_path):
         ("rms_norm rows=8", "rms_norm needs a value for width"),
         ("rms_norm rows=8 wdth=8", "unknown setting of rms_norm 'wdth'"),
         ("rms_norm rows=8 width=8 --layout NT", "unknown setting of rms_norm 'layout'"),
-        ("rms_norm rows=8 width=8,16", "width=8,16 is ambiguous"),
+        ("rms_norm rows=8 width=16..8", "width=16..8 is not a rising range"),
         ("rms_norm rows=many width=8", "the inputs of rms_norm cannot be made"),
         ("rms_nrom rows=8", "unknown operation or class 'rms_nrom'"),
     ],

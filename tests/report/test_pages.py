@@ -257,32 +257,33 @@ def test_the_geometric_means_follow_the_history(page, long):
     )
 
 
-@pytest.mark.parametrize(
-    ("typed", "cases"),
-    [
-        ({"Search": "OURS size1"}, [1, 10, 11]),
-        ({"Status": "wrong"}, [9]),
-        ({"Implementation": "ours", "vs vendor, at most": "0.79"}, [2, 3, 4, 6]),
-        ({"dtype": "float16", "% of peak, at least": "60", "Search": "size"}, [5]),
-        ({"Change": "faster"}, [1, 3, 5, 11]),
-        ({"Change": "slower", "In the last": "5"}, [6]),
-    ],
-    ids=str,
-)
-def test_a_filter_survives_a_reload_and_back_and_is_downloaded(page, long, typed, cases):
+FILTERS = [
+    ({"Search": "OURS size1"}, [1, 10, 11]),
+    ({"Status": "wrong"}, [9]),
+    ({"Implementation": "ours", "vs vendor, at most": "0.79"}, [2, 3, 4, 6]),
+    ({"Change": "faster"}, [1, 3, 5, 11]),
+    ({"Change": "slower", "In the last": "5"}, [6]),
+    ({"dtype": "float16", "% of peak, at least": "60", "Search": "size"}, [5]),
+]
+
+
+def test_a_filter_is_downloaded_and_survives_back_and_a_reload(page, long):
     page.goto(long.url)
-    for label, value in typed.items():
-        field = page.locator("#row-filters").get_by_label(re.compile(f"^{label}"))
-        is_choice = field.evaluate("field => field.tagName") == "SELECT"
-        field.select_option(value) if is_choice else field.press_sequentially(value)
-    wanted = [f"size{each}" for each in cases]
+    for typed, cases in FILTERS:
+        for label, value in typed.items():
+            field = page.locator("#row-filters").get_by_label(re.compile(f"^{label}"))
+            is_choice = field.evaluate("field => field.tagName") == "SELECT"
+            field.select_option(value) if is_choice else field.press_sequentially(value)
+        wanted = [f"size{each}" for each in cases]
+        expect(column(page, "case")).to_have_text(wanted)
+        assert [row["case"] for row in download(page)] == wanted
+        address = page.url
+        for _ in typed:
+            page.go_back()
+        expect(page.locator("#rows-said")).to_contain_text("24 of 24 rows")
+    page.goto(address)
     expect(column(page, "case")).to_have_text(wanted)
-    page.reload()
-    expect(column(page, "case")).to_have_text(wanted)
-    assert [row["case"] for row in download(page)] == wanted
-    for _ in typed:
-        page.go_back()
-    expect(page.locator("#rows-said")).to_contain_text("24 of 24 rows")
+    expect(page.get_by_label("Search", exact=True)).to_have_value("size")
 
 
 def test_rows_sort_both_ways_with_the_unknown_last(page, long):

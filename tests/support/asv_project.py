@@ -27,6 +27,8 @@ BY_COPYING = {
         "shutil.rmtree(site.getsitepackages()[0] + '/machmeter_kernels', True)\""
     ],
 }
+# Without the collector, a process imports torch and exits a second sooner.
+QUICK_IMPORT = "import gc\ngc.disable()\nimport machmeter.runner.suite\ngc.freeze()\ngc.enable()\n"
 # A row for each function of the kernel. Each says how long it took, so no test depends on speed.
 SCRIPTED = """
     import machmeter
@@ -84,7 +86,7 @@ class Project:
         self.root = folder / "project"
         self.results_dir = self.root / ".asv" / "results"
         self.env = offline_env(folder)
-        self.write("benchmarks/__init__.py", "")
+        self.write("benchmarks/__init__.py", QUICK_IMPORT)
         self.write("benchmarks/toy.py", benchmarks)
         self.write(".gitignore", ".asv\n__pycache__\n")
         conf = json.loads((ROOT / "asv.conf.json").read_text())

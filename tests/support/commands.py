@@ -1,5 +1,6 @@
 """Runs a command as `python -m` would, but forked from a process that has imported torch."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -31,6 +32,7 @@ def machmeter(*arguments, status=0, cwd=None, **env):
 
 
 def _run(argv, cwd, env, paths):
+    gc.freeze()
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
