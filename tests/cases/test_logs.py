@@ -117,6 +117,15 @@ def test_a_table_with_aiters_columns_says_so_unless_it_has_others_of_ours(read, 
     assert read("m,n,k,bias,dtype,outdtype,count\n1,2,3,no,half,half,7") == {"1x3x2-float16-NN": 7}
 
 
+def test_a_row_that_is_cut_short_gets_no_default_type(read, capsys):
+    assert read(RESULTS, "T,N,0,1,160,48,96,96") == {LINEAR: 1}
+    assert "line 3 is not run: the line is cut short" in capsys.readouterr().err
+
+
+def test_a_tables_counts_add_up_where_rows_have_one_shape(read):
+    assert read("layer,m,n,k,count\nq,1,2,3,32\no,1,2,3,8\nhead,1,2,3,") == {"1x3x2-float32-NN": 41}
+
+
 def test_repeats_are_counts_and_other_lines_are_counted(read, capsys):
     prose = ["loading weights, 1 of 3"] * 150
     api = "[2026-01-02 03:04:05][cublasLt][77][Api][cublasLtMatmul] A=0X10 Adesc=0X20"

@@ -80,8 +80,10 @@ class Header:
     separator: str
 
     def __call__(self, call: str) -> Case:
-        titles = itertools.compress(self.titles, self._is_kept)
-        return self.read(dict(zip(titles, map(str.strip, call.split("\n")), strict=False)))
+        titles, cells = [*itertools.compress(self.titles, self._is_kept)], call.split("\n")
+        if any("type" in title for title in titles[len(cells) :]):
+            raise BadInput("the line is cut short")
+        return self.read(dict(zip(titles, map(str.strip, cells), strict=False)))
 
     def call_in(self, line: str) -> str:
         """Without what was measured, rows of one problem have one text, which is parsed once."""

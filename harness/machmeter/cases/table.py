@@ -77,7 +77,16 @@ def read_table(
         notes.append(f"these columns are ignored: {', '.join(unread)}")
     if overridden := [name for name in typed if name in table.header]:
         notes.append(f"its cells replace the command line's {' and '.join(overridden)}")
-    return cases, notes
+    return _merged(cases) if any(case.count for case in cases) else cases, notes
+
+
+def _merged(cases: Sequence[Case]) -> list[Case]:
+    """Two layers of a model may have one shape, and then their counts add up."""
+    counts = Counter[str]()
+    for case in cases:
+        counts[case.label] += case.count or 1
+    distinct = {case.label: case for case in cases}
+    return [replace(case, count=counts[label]) for label, case in distinct.items()]
 
 
 @dataclass(frozen=True)

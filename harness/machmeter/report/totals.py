@@ -15,12 +15,9 @@ def print_totals(records: Sequence[Record], style: str) -> None:
     if not any(record.job.case.count for record in records):
         return
     markdown = style == "markdown"
-    cases: dict[tuple[str, str, int], dict[str, Record]] = defaultdict(dict)
-    repeats: dict[tuple[str, str, str], int] = defaultdict(int)  # a table may list a case twice
+    cases: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
     for record in records:
-        case = record.job.case
-        repeats[row := (case.operation, case.label, record.implementation)] += 1
-        rows = cases[case.operation, case.label, repeats[row]]
+        rows = cases[record.job.case.operation, record.job.case.label]
         rows |= {record.implementation: record} if record.seconds else {}
     timed = [record for rows in cases.values() for record in rows.values()]
     if not timed:
