@@ -41,6 +41,10 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all of torch
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton's bindings would report leaks
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
