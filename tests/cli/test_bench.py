@@ -129,6 +129,7 @@ def test_bad_input_is_one_line_and_status_2(arguments, cause, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupt_keeps_finished_rows_and_leaves_no_process(ending, device):
     arguments = ["bench", *SMALL, "--device", device, "--load", FAULTY, "--impl", "mine,hangs"]
     with subprocess.Popen(

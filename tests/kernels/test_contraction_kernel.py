@@ -70,6 +70,7 @@ BATCH = st.tuples(st.integers(1, 2), st.just("abo"))  # the interpreter is slow 
 @pytest.mark.usefixtures("strategy")
 @settings(max_examples=60)
 @given(data=st.data(), modes=st.lists(FREE_OR_SUMMED | BATCH, max_size=5))
+@pytest.mark.slow
 def test_any_equation_and_strides(data, modes, triton_device):
     named = dict(zip("vwxyz", modes, strict=False))
     terms = [

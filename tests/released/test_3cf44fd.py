@@ -51,6 +51,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_program_that_uses_every_documented_name_runs():
     assert subprocess.check_output([sys.executable, RELEASE / "program.py"]) == b"used them all\n"
 

@@ -13,6 +13,7 @@ from suites import SUITES, name_of, track
 
 
 @pytest.mark.parametrize("suite", [s for s in SUITES if s.device == "cpu"], ids=name_of)
+@pytest.mark.slow
 def test_every_cpu_row_gives_samples(suite):
     for labels in itertools.product(*suite().params):
         result = track(suite, *labels)

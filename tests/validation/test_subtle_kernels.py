@@ -148,6 +148,7 @@ def test_a_kernel_that_rescales_rows_can_waive_the_exact_check(device):
     precision=st.sampled_from(PRECISIONS),
     layout=st.sampled_from(["NN", "NT", "TN", "TT"]),
 )
+@pytest.mark.slow
 def test_no_right_library_is_rejected_on_hard_inputs(m, k, n, precision, layout, device):
     libraries = ["cupy", "cublas", "cublaslt", "cutensor"] if device == "cuda" else ["numpy"]
     cases = (

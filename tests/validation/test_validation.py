@@ -239,6 +239,7 @@ def test_float32_sums_are_rejected_where_float64_is_declared(device):
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.slow
 def test_partial_sums_rounded_to_half_precision_are_rejected(precision, device):
     def kernel(case, a, b, out):
         halves = zip(a.double().chunk(2, 1), b.double().chunk(2, 0), strict=True)
