@@ -179,6 +179,10 @@ def test_a_note_that_names_a_tool_does_not_make_a_table_a_log(read):
     assert read("m,n,k,notes\n1,2,3,from hipblaslt-bench -m 9 -n 9 -k 9") == ["1x3x2-float32-NN"]
 
 
+def test_a_case_named_total_may_differ_from_the_sums_in_its_batch_alone(read):
+    assert len(read("name,batch\nq,2\nv,3\ntotal,9", m="1", k="1", n="1")) == 3
+
+
 def test_a_case_may_be_named_total(read, capsys):
     table = "name,m,n,k\nq,1,1,1\nv,2,2,2\ntotal,5,6,7\nSubtotal,7,8,9\nTotal,8,,"
     assert read(table)[1:] == ["2x2x2-float32-NN", "5x7x6-float32-NN"]

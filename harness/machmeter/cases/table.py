@@ -134,10 +134,11 @@ class Table:
             extents = self._case(row.cells).extents
         except BadInput:
             return True
+        listed = [name for name in extents if find_field(self.operation, name) in self.header]
         sums: Counter[str] = Counter()
         for case in reversed(above):
             sums.update(case.extents)
-            if all(sums[name] == n for name, n in extents.items() if name in self.header):
+            if all(sums[name] == extents[name] for name in listed):
                 return True
         return False
 
