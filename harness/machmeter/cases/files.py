@@ -17,7 +17,7 @@ def read_cases(
     path: str | os.PathLike[str], operation: str | Declaration = "matmul", **defaults: object
 ) -> tuple[Case, ...]:
     """Give a file's cases of one operation. `defaults` stand in for a table's absent columns."""
-    name = (operation if isinstance(operation, Declaration) else operation_named(operation)).name
+    name = operation_named(operation).name
     given = {field: str(value) for field, value in defaults.items()}
     return tuple(cases_in_file(Path(path), name, given))
 

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
-
 from machmeter.cases.blas import Matrix, gemm_case
 from machmeter.cases.fields import make_case, parse_dtype, parse_extent, parse_flag, parse_number
 from machmeter.core import Case
+from machmeter.core.case import dtype_named
 from machmeter.core.errors import BadInput, check_choice
 from machmeter.operations import BUILT_IN, matmul_case
 
@@ -130,7 +129,7 @@ def cublaslt_trace(text: str) -> Case:
 
     def matrix(name: str) -> Matrix:
         layout, dtype = parts[name], _dtype(parts[name].get("type", ""))
-        size = getattr(torch, dtype.replace("e4m3", "e4m3fn")).itemsize
+        size = dtype_named(dtype).itemsize
         return Matrix(
             dtype,
             compute.get(f"trans{name.lower()}", "OP_N").removeprefix("OP_"),

@@ -25,7 +25,7 @@ from machmeter.gpu.torch_private import (
 )
 from machmeter.operations import matmul_case, transpose_case
 from machmeter.operations.matmul import matrix_strides
-from machmeter.results.files import write_atomically
+from machmeter.results.files import require_writable, write_atomically
 
 Tensor = torch.Tensor
 ATTENTION = "scaled_dot_product_attention"
@@ -38,8 +38,7 @@ FUSED = re.compile(r"conv(olution|\d)|attention|mm(_|$)|_rnn|lstm|linear|transfo
 @contextmanager
 def record_cases(path: str | os.PathLike[str]) -> Iterator[None]:
     """Write each matmul and copy within this block to a file, for `bench --cases` or a Suite."""
-    if not (path := Path(path)).parent.is_dir() or path.is_dir():
-        raise BadInput(f"cannot write {path}: its folder is missing, or it is one itself")
+    require_writable(path := Path(path))
     recorder = Recorder()
     with replacing_on_meta(ATTENTION, recorder.attention), recorder:
         yield

@@ -16,7 +16,7 @@ RANGE = re.compile(r"([\d,_]+)\s*\.\.\s*([\d,_]+)\s*(?::\s*([x*]?)\s*([\d,_]+))?
 
 def sweep(operation: str | Declaration, /, **settings: object) -> tuple[Case, ...]:
     """Give a case for each combination. A setting is a value, a list, a range or "64..4096"."""
-    name = (operation if isinstance(operation, Declaration) else operation_named(operation)).name
+    name = operation_named(operation).name
     axes = {
         field_named(name, field): value
         if isinstance(value, list | range)

@@ -77,9 +77,9 @@ def _print_changes(
     from machmeter.report.changes import print_changes
     from machmeter.results.changes import find_changes
 
-    found, caveats = [], []
+    found, caveats, benchmarks = [], [], store.benchmarks()
     for track in tracks:
-        changes = find_changes(track, repository.branches, store.benchmarks())
+        changes = find_changes(track, repository.branches, benchmarks)
         found += [
             c
             for c in changes.found

@@ -74,11 +74,11 @@ class Case:
 
     @property
     def torch_dtype(self) -> torch.dtype:
-        return _torch_dtype(self.dtype)
+        return dtype_named(self.dtype)
 
     @property
     def output_dtype(self) -> torch.dtype:
-        return _torch_dtype(self.out_dtype or usual_out_dtype(self.precision, self.scales))
+        return dtype_named(self.out_dtype or usual_out_dtype(self.precision, self.scales))
 
     @property
     def has_epilogue(self) -> bool:
@@ -92,7 +92,7 @@ def usual_out_dtype(precision: str, scales: str) -> str:
     return {"int8": "int32", "tf32": "float32"}.get(precision, precision)
 
 
-def _torch_dtype(name: str) -> torch.dtype:
+def dtype_named(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(importlib.import_module("torch"), _STORED_AS.get(name, name))
     return dtype
 
@@ -201,7 +201,7 @@ class Operation:
 
     def operands(self, case: Case) -> list[tuple[Layout, torch.dtype]]:
         *inputs, out = self.layouts(case)
-        typed = [(each, _torch_dtype(each.dtype or case.dtype)) for each in inputs]
+        typed = [(each, dtype_named(each.dtype or case.dtype)) for each in inputs]
         return [*typed, (out, case.output_dtype)]
 
     def bytes_moved(self, case: Case) -> int:

@@ -32,7 +32,7 @@ def implementation(
     takes: Collection[str] = (),
 ) -> Callable[[P], P]:
     """Register `prepare(case, *arguments)`, which returns the zero-argument call to time."""
-    target = operation if isinstance(operation, Declaration) else operation_named(operation)
+    target = operation_named(operation)
     if isinstance(target, Declaration) and name == VENDOR:
         raise BadInput(f"{VENDOR!r} is the reference of {target.name}; choose another name")
     check_choice("array library", arrays, ADAPTERS)

@@ -65,7 +65,9 @@ def _replaces(old: Operation | Declaration, inputs: object, reference: object) -
     return not (is_same_file and was and now and was.co_firstlineno != now.co_firstlineno)
 
 
-def operation_named(name: str) -> Operation | Declaration:
+def operation_named(name: str | Declaration) -> Operation | Declaration:
+    if isinstance(name, Declaration):
+        return name
     name = name if name in OPERATIONS else SYNONYMS.get(name, name)
     if name not in OPERATIONS:
         importlib.import_module(LIBRARY)

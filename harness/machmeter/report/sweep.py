@@ -11,7 +11,7 @@ from machmeter.core import Case
 from machmeter.core.errors import BadInput
 from machmeter.core.text import format_seconds
 from machmeter.report.curves import Curve, curves_of
-from machmeter.results.files import write_atomically
+from machmeter.results.files import require_writable, write_atomically
 from machmeter.results.record import Record
 
 CLIFF = 1.25  # a larger size has so much less rate, or a smaller one takes so much more time
@@ -24,8 +24,7 @@ def check_plot(path: Path, cases: Sequence[Case]) -> None:
     """A sweep may take minutes, so this comes first."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--plot writes a page, so end its name in .html: {path}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise BadInput(f"cannot write {path}: its folder is missing, or it is one itself")
+    require_writable(path)
     if not curves_of(cases, fewest=2):
         raise BadInput("--plot needs cases that differ in one size, as with m=64..4096")
 

@@ -149,8 +149,9 @@ class _Branch:
                 trouble = None if record.status == "ok" else change
                 yield change
             last = record
-        later = [place for place in self._measured if place > self._places[series[-1].commit]]
-        if later and last and last.status != "skipped" and not is_listed:
+        if is_listed or not last or last.status == "skipped":
+            return
+        if later := [place for place in self._measured if place > self._places[series[-1].commit]]:
             commit = self._commits[later[0]]
             if trouble:
                 trouble.undone_by = commit

@@ -48,3 +48,9 @@ def wait_for_lock(path: Path, holder: str) -> filelock.BaseFileLock:
         print(f"machmeter: waiting for {holder} to end", file=sys.stderr, flush=True)
         lock.acquire()
     return lock
+
+
+def require_writable(path: Path) -> None:
+    """This comes before long work whose result would go there."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise BadInput(f"cannot write {path}: its folder is missing, or it is one itself")
