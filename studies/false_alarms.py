@@ -4,26 +4,25 @@ Each row is measured in as many processes as the gate's three stages can use, an
 to the two sides at random. An argument names a file in which to keep the times, or to find them.
 """
 
-import functools
 import json
 import random
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from machmeter import contraction_case, copy2d_case, matmul_case, preload
 from machmeter.core import Job
-from machmeter.gate.stages import Gate, Item
-from machmeter.gate.verdicts import Pair, Thresholds
+from machmeter.gate.stages import Gate
+from machmeter.gate.verdicts import Thresholds
 from machmeter.implementations import find
-from machmeter.results.commits import Commit
 from machmeter.results.compare import variation
 from machmeter.results.record import Record
 from machmeter.results.rows import RowName
-from machmeter.runner.jobs import run_job
+from machmeter.runner.jobs import Runner
 from studies.markdown import markdown
 
 PROCESSES = 24
@@ -41,37 +40,30 @@ JOBS = (
 )
 
 
-@dataclass(frozen=True)
-class Dealt(Gate):
-    """The gate's own stages, on processes that were measured beforehand."""
-
-    deck: Iterator[Record] = field(default_factory=lambda: iter(()))
-    factor: float = 1
-
-    def _measure(
-        self, patterns: Sequence[str], rounds: int
-    ) -> tuple[dict[Item, Pair], list[Record]]:
-        base, head = ([next(self.deck) for _ in range(rounds)] for _ in range(2))
-        head = [replace(each, seconds=self.factor * (each.seconds or 0)) for each in head]
-        return {(RowName("", ()), ""): Pair("", base, head, self.thresholds)}, []
-
-
 def measure_all() -> list[Record]:
     preload()
-    finders = [functools.partial(find, job.case.operation, job.implementation) for job in JOBS]
-    return [
-        replace(run_job(job, finder), time="measured")
-        for _ in range(PROCESSES)
-        for job, finder in zip(JOBS, finders, strict=True)
-    ]
+    with closing(Runner(find)) as runner:  # each round gets a new worker, as in the gate
+        return [
+            replace(runner.run(job, job.case.operation, job.implementation), time="measured")
+            for _ in range(PROCESSES)
+            for job in JOBS
+        ]
 
 
 def verdicts(records: Sequence[Record], factor: float) -> Counter[str]:
-    chance, commit, found = random.Random(0), Commit("", ""), Counter[str]()
+    """The gate's own stages judge processes that were measured beforehand."""
+    chance, found, deck = random.Random(0), Counter[str](), list[Record]()
+
+    def deal(rows: Sequence[RowName]) -> list[tuple[Record, Record]]:
+        base, head = deck.pop(), deck.pop()
+        return [(base, replace(head, seconds=factor * (head.seconds or 0)))]
+
     for _ in range(DEALS):
-        deck = iter(chance.sample(records, len(records)))
-        gate = Dealt(commit, commit, Thresholds(), 5, deck=deck, factor=factor)
-        found.update(finding.verdict for finding in gate.run([]).findings)
+        deck[:] = chance.sample(records, len(records))
+        ((finding, _),) = Gate(Thresholds(), 5).decide([RowName("", ())], deal)
+        assert finding
+        found[finding.verdict] += 1
+        found["blocked"] += bool(finding.faults)
     return found
 
 
@@ -85,10 +77,10 @@ def report(records: Sequence[Record]) -> None:
             [f"{job.case.label} {job.implementation}, {job.cache}",
              "/".join(sorted({str(each.method) for each in own})),
              f"{statistics.median(times) * 1e6:.2f}", f"{statistics.stdev(times) * 1e6:.3f}",
-             f"{variation(times):.2%}", *(str(unchanged[each]) for each in ("slower", "unsure")),
+             f"{variation(times):.2%}", *(str(unchanged[each]) for each in ("blocked", "unsure")),
              *(str(slowed[each]) for each in ("slower", "unsure", "same"))]
         )  # fmt: skip
-    counts = ["unchanged: slower", "unsure", "1% slower: slower", "unsure", "same"]
+    counts = ["unchanged: blocked", "unsure", "1% slower: slower", "unsure", "same"]
     print(markdown(rows, [f"of {DEALS:,} deals", "method", "µs", "deviation", "CV", *counts]))
 
 

@@ -17,7 +17,7 @@ from machmeter.implementations.libraries import require
 from machmeter.report.tables import html_of, print_records
 from machmeter.results.metrics import Ceilings, rated
 from machmeter.results.record import Record
-from machmeter.runner.jobs import attempt
+from machmeter.runner.attempt import attempt
 from machmeter.runner.trial import Trial
 from machmeter.timing.measure import check_cache
 from machmeter.validation.reference import as_tensor

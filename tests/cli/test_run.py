@@ -88,6 +88,7 @@ def hold(project, *arguments):
 def test_a_second_command_waits_for_the_build_and_says_so(holding):
     project, (slow, fast) = holding
     with hold(project, "run", f"{slow}^!") as first, start(project, "gate", fast, fast) as second:
+        assert "installing" in second.stderr.readline()
         assert "waiting for another command that uses" in second.stderr.readline()
         (project.root.parent / "go").touch()
         first.communicate()

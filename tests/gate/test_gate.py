@@ -1,7 +1,7 @@
 """`machmeter gate`, through the real asv."""
 
 import json
-import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +29,10 @@ COUNTING = """
         with path.open("a") as file:
             file.write("x")
         return path.stat().st_size
+    def turn(side):
+        with pathlib.Path(os.environ["HOME"], "turns").open("a") as file:
+            file.write(side + " ")
+        return 1e-3
 """
 SUBJECT = "Use <b>[a](http://b)</b> | *c* @all"
 
@@ -39,9 +43,11 @@ def history(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("gate"), benchmarks)
     before = dict.fromkeys(EXPECTED.keys() - {"arrives"}, 1e-3) | {"mended": 0}
     before["shaky"] = "1 / 0 if runs('shaky') in (1, 3) else 1e-3"
+    before["steady"] = "turn('base')"
     after = dict(
-        steady=1e-3, slightly=1.007e-3, unlucky="2e-3 if runs() <= 2 else 1e-3", slows=1.015e-3,
-        speeds=0.9e-3, breaks=0, crashes="os._exit(9)", arrives=1e-3, mended=1e-3, shaky=1e-2,
+        steady="turn('head')", slightly=1.007e-3, unlucky="2e-3 if runs() <= 2 else 1e-3",
+        slows=1.015e-3, speeds=0.9e-3, breaks=0, crashes="os._exit(9)", arrives=1e-3, mended=1e-3,
+        shaky=1e-2,
     )  # fmt: skip
     commits = SimpleNamespace(base=project.commit("Start", scripted_kernel(COUNTING, **before)))
     commits.head = project.commit(SUBJECT, scripted_kernel(COUNTING, **after))
@@ -65,9 +71,9 @@ def test_each_row_gets_its_verdict(history, tmp_path):
     assert found["mended"]["note"].startswith("at the base, ")
     assert found["unlucky"]["change"] == pytest.approx(0, abs=1e-9)  # the first look is left out
 
-    rounds = re.findall(r"commit (\w+) .*\(round ", log)
-    base, head = commits.base[:8], commits.head[:8]
-    assert rounds[:4] == [head, base, base, head]
+    turns = Path(project.env["HOME"], "turns").read_text()
+    assert turns.startswith("head base base head ")
+    assert log.index("same: toy.Scripted 8x16x8-float32-NN steady") < log.index("slower: toy")
     assert not project.results_dir.exists()
 
     page = summary.read_text()
@@ -87,7 +93,7 @@ def test_a_commit_passes_against_itself(history):
         f"Head: {commits.base[:8]} Start",
         "Passed: 1 same",
     ]
-    assert "measuring again" not in log
+    assert "(2 a side)" in log
 
 
 @pytest.mark.parametrize(

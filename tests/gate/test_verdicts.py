@@ -145,13 +145,11 @@ def test_a_failure_in_one_process_counts_at_the_head_and_is_passed_over_at_the_b
 def through_the_stages(base, head, method="graph", strict=False):
     """`base` and `head` each give one process's time."""
 
-    class Drawn(Gate):
-        def _measure(self, patterns, rounds):
-            sides = ([draw() for _ in range(rounds)] for draw in (base, head))
-            records = (side(times, method=method, time="now") for times in sides)
-            return {(RowName("toy", ()), "env"): pair(*records)}, []
+    def measure(rows):
+        return [side([base(), head()], method=method, time="now")]
 
-    return Drawn(None, None, Thresholds(), 5, strict).run([])
+    ((finding, _),) = Gate(Thresholds(), 5).decide([RowName("toy", ())], measure)
+    return Summary([finding], [], own_ran=True, strict=strict)
 
 
 @pytest.mark.parametrize(("factor", "slower"), [(1, 0), (1.015, 200)])
@@ -159,6 +157,30 @@ def test_the_stages_at_the_noise_of_a_real_gpu(factor, slower):
     noise = random.Random(0)
     base, head = (lambda f=f: f * noise.gauss(1, 0.0026) for f in (1, factor))
     assert sum(through_the_stages(base, head).status for _ in range(200)) == slower
+
+
+@pytest.mark.parametrize(("factor", "verdict", "most"), [(2, "slower", 2), (1.02, "slower", 4)])
+def test_a_row_is_not_measured_once_it_is_decided(factor, verdict, most):
+    noise = random.Random(0)
+    base, head = (lambda f=f: f * noise.gauss(1, 0.0005) for f in (1, factor))
+    (found,) = through_the_stages(base, head).findings
+    assert (found.verdict, found.processes <= most) == (verdict, True)
+
+
+def test_all_the_looks_together_keep_to_the_rate_of_false_alarms():
+    chances, gate, pairs = [], Gate(Thresholds(), 5), {"row": pair([], [])}
+    for _ in range(10):
+        pairs = gate._after_a_round(pairs, lambda rows: [side([1, 1])])
+        chances.append(pairs["row"].false_alarms)
+    assert 0.0009 < sum(chances[1:]) <= 0.001  # one process is never judged
+
+
+def test_a_wrong_answer_after_other_rows_blocks_unless_the_base_gives_it_too():
+    flagged = side(JITTER, flags=("wrong after other rows",), message="worst element")
+    found = pair(side(JITTER), flagged).finding()
+    assert (found.verdict, found.note) == ("wrong", "worst element")
+    found = pair(flagged, flagged).finding()
+    assert (found.verdict, found.flags) == ("same", ("wrong after other rows",))
 
 
 @pytest.mark.parametrize("method", ["graph", "gated", "host"])
@@ -228,7 +250,7 @@ def test_noise_on_the_host_raises_no_alarm():
     def noisy():
         return [replace(r, host_seconds=noise.lognormvariate(-11, 0.2)) for r in side(JITTER)]
 
-    assert all(costs.host_time(noisy(), noisy(), 0.2).verdict != "more" for _ in range(300))
+    assert all(costs.host_time(noisy(), noisy(), 0.2, 0.0004).verdict != "more" for _ in range(300))
 
 
 def test_a_row_that_moved_says_what_differs_in_its_kernels():

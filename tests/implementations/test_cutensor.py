@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 import torch
 
-from machmeter.core import PRECISIONS
+from machmeter.core import COMPLEX, PRECISIONS
+from machmeter.core.errors import Unavailable
 from machmeter.implementations import cutensor_steps
 from machmeter.implementations.libraries import require_cutensor
 from machmeter.operations import contraction_case, copy2d_case, transpose_case
@@ -45,6 +46,35 @@ def test_contraction(equation, extents, precision, library):
 def test_copies(layout, precision, library):
     validate(copy2d_case(129, 257, precision, layout), "cutensor", "cuda")
     validate(transpose_case("abcd->cadb", precision, a=5, b=12, c=1, d=33), "cutensor", "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", [*PRECISIONS, *COMPLEX])
+@pytest.mark.parametrize(
+    ("equation", "names"),
+    [
+        ("ij,jk", ["cutensor", "nvmath"]),
+        ("bij,bjk->bik", ["cutensor", "nvmath"]),
+        ("ijk->j", ["cutensor"]),
+        ("ij->", ["cutensor"]),
+        ("ji", ["cutensor"]),
+        ("ij,jk,kl", ["nvmath"]),
+        ("ii", []),
+        ("ij,jk->k", []),
+        ("i,ij,jk,k->", []),
+    ],
+    ids=str,
+)
+def test_einsums_pass_where_a_library_applies_and_skip_elsewhere(
+    equation, names, precision, library
+):
+    case = contraction_case(equation, precision, **dict.fromkeys(filter(str.isalpha, equation), 32))
+    for name in ("cutensor", "nvmath"):
+        if name in names:
+            assert measured(case, name, "cuda").median > 0
+        else:
+            with pytest.raises(Unavailable):
+                validate(case, name, "cuda")
 
 
 @pytest.mark.gpu

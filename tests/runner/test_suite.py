@@ -25,7 +25,7 @@ def test_every_cpu_row_gives_samples(suite):
 def test_every_gpu_row_skips_without_a_gpu(suite, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     # Skipping needs no worker, and forking 900 of them would take most of a minute.
-    monkeypatch.setattr(jobs, "isolated", lambda function, timeout: function())
+    monkeypatch.setattr(jobs, "cuda_has_started", lambda: True)
     for labels in itertools.product(*suite().params):
         with pytest.raises(NotImplementedError):
             track(suite, *labels)

@@ -84,6 +84,8 @@ class SharedVirtualenv(Virtualenv):
                 FOLDER_VARIABLE: str(self._results_dir),
                 VERSIONS_VARIABLE: json.dumps({**self._requirements, **self._versions}),
             }
+        if args[1:2] == ["run_server"]:
+            args = ["-P", "-m", "machmeter.asv_glue.server", *args[2:]]
         return super().run(args, **options)
 
     def _install_requirements(self) -> None:

@@ -22,6 +22,7 @@ def bisect(
     enqueue_threshold: options.EnqueueThreshold = "20%",
     memory_threshold: options.MemoryThreshold = "5%",
     rounds: options.Rounds = 5,
+    isolated: options.Isolated = False,
 ) -> None:
     """Find the first commit that the gate would stop. Exit 1 if there is one."""
     from machmeter.gate import bisection, output
@@ -30,14 +31,15 @@ def bisect(
     from machmeter.gate.verdicts import Thresholds
 
     thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)
-    selection, repository = checked_patterns(patterns), Repository(load_config())
+    selection, repository = checked_patterns(patterns), Repository(conf := load_config())
+    options.announce_isolation(isolated)
     repository.pull()
     first, last = repository.commit(good), repository.commit(bad)
     if first == last or repository.fork_point(first, last) != first:
         raise BadInput(f"{good} must be an ancestor of {bad}")
 
     def judge(commit: Commit, rows: Sequence[str]) -> Summary:
-        return Gate(first, commit, thresholds, rounds, strict=True).run(rows)
+        return Gate(thresholds, rounds, strict=True).run(conf, first, commit, rows)
 
     at_last = judge(last, selection)
     blocking = [each for each in at_last.findings if each.faults]

@@ -34,6 +34,7 @@ def gate(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on an unsure row too.")] = False,
     style: Annotated[str, typer.Option("--format", help="table, markdown or json.")] = "table",
     summary: Annotated[Path | None, typer.Option(help="A file to add the Markdown to.")] = None,
+    isolated: options.Isolated = False,
 ) -> None:
     """Measure BASE and HEAD side by side. Exit 1 if HEAD is slower, wrong or has lost a row."""
     from machmeter.gate import output
@@ -43,6 +44,7 @@ def gate(
     check_choice("format", style := style.lower(), output.FORMATS)
     thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)
     selection, repository = checked_patterns(patterns), Repository(conf := load_config())
+    options.announce_isolation(isolated)
     repository.pull()
     before, after = repository.commit(base), repository.commit(head or _working_tree(conf))
     before = repository.fork_point(before, after) if merge_base else before
@@ -53,7 +55,7 @@ def gate(
     except OSError as error:
         raise BadInput(f"cannot write {summary}: {error.strerror}") from None
     with file:
-        found = Gate(before, after, thresholds, rounds, strict).run(selection)
+        found = Gate(thresholds, rounds, strict).run(conf, before, after, selection)
         print(output.render("markdown", before, after, found), file=file)
     print(output.render(style, before, after, found))
     if style == "json":  # its rows have no place for these

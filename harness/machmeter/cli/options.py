@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from machmeter.runner.worker import ISOLATED_VARIABLE
 
 Patterns = Annotated[
     list[str] | None,
@@ -16,7 +19,10 @@ HostThreshold = Annotated[
 ]
 EnqueueThreshold = Annotated[str, typer.Option(help="The same for a GPU row's host time.")]
 MemoryThreshold = Annotated[str, typer.Option(help="The same for a GPU row's extra memory.")]
-Rounds = Annotated[int, typer.Option(min=2, help="Processes a side for each suspect.")]
+Isolated = Annotated[bool, typer.Option("--isolated", help="Give each row a process of its own.")]
+Rounds = Annotated[
+    int, typer.Option(min=2, help="Processes a side for a suspect, unless fewer decide it.")
+]
 
 Operation = Annotated[
     str,
@@ -53,3 +59,9 @@ Load = Annotated[
 ]
 Cache = Annotated[str, typer.Option(help="L2: hot or cold. Default: hot, or the class's.")]
 Device = Annotated[str, typer.Option(help="cuda or cpu. Default: the GPU, if any.")]
+
+
+def announce_isolation(isolated: bool) -> None:
+    """asv's processes learn of it from the environment."""
+    if isolated:
+        os.environ[ISOLATED_VARIABLE] = "1"

@@ -12,6 +12,7 @@ from asv.config import Config
 
 from machmeter.asv_glue.project import ASV, load_config, register_machine
 from machmeter.asv_glue.selection import CORE_SET
+from machmeter.cli import options
 from machmeter.core.text import printable
 from machmeter.results.files import require_room, wait_for_lock
 from machmeter.results.rows import SUFFIX
@@ -19,10 +20,11 @@ from machmeter.results.store import Store
 from machmeter.runner.processes import process_tree, wait_watching
 
 
-def run(context: typer.Context) -> None:
+def run(context: typer.Context, isolated: options.Isolated = False) -> None:
     """Register this machine, run asv and publish. Arguments, such as a range, go to `asv run`."""
     conf, arguments = load_config(), context.args
     register_machine()
+    options.announce_isolation(isolated)
     _warn_of_uncommitted_changes(conf)
     if not any(argument.startswith(("-b", "--bench")) for argument in arguments):
         arguments = ["--bench", CORE_SET, *arguments]

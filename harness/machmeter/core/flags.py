@@ -18,6 +18,8 @@ UNJOINED = "unjoined stream"
 SLOWER_IN_GRAPH = "slower in a graph"
 NOT_CROSS_CHECKED = "not cross-checked"
 CHANGES_INPUTS = "changes its inputs"
+FAILED_AFTER_OTHERS = "failed after other rows"
+WRONG_AFTER_OTHERS = "wrong after other rows"
 
 # Tables print these below the rows, and `measure` gives them as warnings.
 ADVICE = {
@@ -31,6 +33,10 @@ ADVICE = {
     "only as a graph, with the gaps between its kernels. Time its parts to check the figure.",
     CHANGES_INPUTS: "an array is reordered in place or differs after every call, so the timed "
     "calls did not see your values. Unless that is random output, pass reset= to restore it.",
+    FAILED_AFTER_OTHERS: "it failed in a worker that had run other rows, and then ran in a fresh "
+    "one, which gave the figure. The record's message has the failure.",
+    WRONG_AFTER_OTHERS: "its answer was wrong in a worker that had run other rows, and right in a "
+    "fresh one. Look for a race, or for a cache that an earlier case has filled.",
 }
 
 

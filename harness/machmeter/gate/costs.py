@@ -8,7 +8,6 @@ from machmeter.core.text import format_bytes, format_seconds
 from machmeter.results.compare import FEWEST_PROCESSES, judge
 from machmeter.results.record import Record
 
-CONFIDENCE = 0.9995
 # Smaller changes than these cost nobody anything, whatever share they are.
 LEAST_SECONDS, LEAST_BYTES = 2e-6, 2**16
 
@@ -22,14 +21,16 @@ class Cost(NamedTuple):
     note: str = ""
 
 
-def host_time(base: Sequence[Record], head: Sequence[Record], threshold: float) -> Cost:
+def host_time(
+    base: Sequence[Record], head: Sequence[Record], threshold: float, false_alarms: float
+) -> Cost:
     before, after = ([r.host_seconds for r in side if r.host_seconds] for side in (base, head))
     if not (before and after):
         return Cost()
     old, new = statistics.geometric_mean(before), statistics.geometric_mean(after)
     note = f"host time {format_seconds(old)} → {format_seconds(new)}"
     threshold = max(threshold, LEAST_SECONDS / old)
-    judged = judge(before, after, threshold, "host", CONFIDENCE)
+    judged = judge(before, after, threshold, "host", 1 - false_alarms)
     if judged.outcome == "slower" and new > old * (1 + threshold) and min(after) > max(before):
         return Cost("more", old, new, note)
     if judged.outcome == "faster" and old > new * (1 + threshold) and min(before) > max(after):

@@ -1,104 +1,109 @@
-"""Looks briefly at every row, then measures the suspects afresh and decides on that alone."""
+"""Looks briefly at every row, then measures the suspects afresh until each is decided."""
 
-import itertools
-import sys
-import tempfile
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from machmeter.asv_glue.scratch import Scratch
 from machmeter.asv_glue.selection import selected_rows
-from machmeter.core.errors import BadInput
+from machmeter.gate.finding import Finding
+from machmeter.gate.output import Progress
+from machmeter.gate.sides import both_sides, environments_of
 from machmeter.gate.summary import Summary
-from machmeter.gate.verdicts import Pair, Thresholds, failure_in, is_absent
+from machmeter.gate.verdicts import FALSE_ALARMS, Pair, Thresholds, failure_in, is_absent
 from machmeter.results.commits import Commit
-from machmeter.results.record import NO_CAUSE, Record, job_named
+from machmeter.results.compare import FEWEST_PROCESSES
+from machmeter.results.record import Record, job_named
 from machmeter.results.rows import RowName
 
-FIRST_ROUNDS = 2
 MOST_PROCESSES = 30
-Item = tuple[RowName, str]  # and its environment
+# A suspect is judged after every round. The two planned looks each have FALSE_ALARMS, and all the
+# others share this, so that by Bonferroni's bound the whole stays within 1 in 1,000.
+EARLY_FALSE_ALARMS = 0.001 - 2 * FALSE_ALARMS
+Round = Callable[[Sequence[RowName]], Iterable[tuple[Record, Record]]]  # the base's and the head's
 
 
 @dataclass(frozen=True)
 class Gate:
-    base: Commit
-    head: Commit
     thresholds: Thresholds
     rounds: int
     strict: bool = False
 
-    def run(self, patterns: Sequence[str]) -> Summary:
-        first, skipped = self._measure(patterns, FIRST_ROUNDS)
+    def run(self, conf: Any, base: Commit, head: Commit, patterns: Sequence[str]) -> Summary:
+        outcomes: list[tuple[Finding | None, Pair]] = []
+        for environment in environments_of(conf):
+            with both_sides(conf, environment, base, head) as sides:
+                selected = selected_rows(sides.benchmarks, patterns)
+                rows = [row for row in selected if row.key]
+                with Progress(len(rows)) as progress:
+                    for finding, pair in self.decide(rows, sides.round, environment):
+                        progress.show(finding)
+                        outcomes.append((finding, pair))
+        why = "the gate judges only a Suite's rows"
+        foreign = (job_named("", "", row.benchmark) for row in selected if not row.key)
+        skipped = [Record(job=job, status="skipped", message=why) for job in foreign]
+        skipped += [_reason(pair) for finding, pair in outcomes if not finding]
+        ran = [record for finding, pair in outcomes if finding for record in pair.base + pair.head]
+        findings = [finding for finding, _ in outcomes if finding]
+        return Summary(findings, skipped, any(record.job.own for record in ran), self.strict)
+
+    def decide(
+        self, rows: Sequence[RowName], measure: Round, environment: str = ""
+    ) -> Iterator[tuple[Finding | None, Pair]]:
+        """Gives each row as soon as it is decided. One that ran nowhere has no finding."""
+        nothing = Pair(environment, [], [], self.thresholds)
+        first = dict.fromkeys(rows, nothing)
+        for _ in range(FEWEST_PROCESSES):
+            first = self._after_a_round(first, measure)
         base_ran = any(record.time for pair in first.values() for record in pair.base)
         head_ran = any(record.time for pair in first.values() for record in pair.head)
-        if not head_ran:  # it did not build, which says nothing of rows that cannot run here
-            skipped += [pair.base[0] for pair in first.values() if is_absent(pair.base)]
-            first = {item: pair for item, pair in first.items() if not is_absent(pair.base)}
-
-        def is_suspect(pair: Pair) -> bool:
-            # A crash may be the machine's fault, but a wrong answer counts even if it came once.
-            if any(record.status == "wrong" for record in pair.head) or not head_ran:
-                return False
-            return not pair.is_clear() if base_ran else bool(failure_in(pair.head))
 
         # The first figures are left out: they were picked for being odd, and would bias the test.
-        second = self._again([item for item, pair in first.items() if is_suspect(pair)], "suspects")
-        unsure = [item for item, pair in second.items() if pair.needs_more()]
-        while unsure:
-            for item, more in self._again(unsure, "rows still unsure").items():
-                second[item] = second[item].joined(more)
-            unsure = [
-                item
-                for item in unsure
-                if second[item].may_be_far_slower() and len(second[item].head) < MOST_PROCESSES
-            ]
-
-        findings, own_ran = [], False
-        for item, pair in first.items():
-            if finding := second.get(item, pair).finding():
-                if (failure := failure_in(pair.head)) and not finding.note:
+        suspects = {}
+        for row, pair in first.items():
+            if not head_ran:  # it did not build, which says nothing of rows that cannot run here
+                yield None if is_absent(pair.base) else pair.finding(), pair
+            elif pair.is_wrong() or (pair.is_clear() if base_ran else not failure_in(pair.head)):
+                yield pair.finding(), pair
+            else:
+                suspects[row] = nothing
+        while suspects:
+            suspects = self._after_a_round(suspects, measure)
+            for row in [
+                row for row, pair in suspects.items() if self._is_decided(first[row], pair)
+            ]:
+                finding = (pair := suspects.pop(row)).finding()
+                if finding and not finding.note and (failure := failure_in(first[row].head)):
                     finding = replace(finding, note=f"at first, {failure}")
-                findings.append(finding)
-                own_ran |= any(record.job.own for record in pair.base + pair.head)
-            else:
-                skipped.append(second.get(item, pair).head[0])
-        return Summary(findings, skipped, own_ran, self.strict)
+                yield finding, pair
 
-    def _again(self, items: Sequence[Item], which: str) -> dict[Item, Pair]:
-        if not items:
-            return {}
-        print(f"\nmachmeter: measuring again: {len(items)} {which}", file=sys.stderr, flush=True)
-        measured, _ = self._measure(sorted({row.pattern for row, _ in items}), self.rounds)
-        return {item: measured[item] for item in items}
+    def _after_a_round(self, pairs: dict[RowName, Pair], measure: Round) -> dict[RowName, Pair]:
+        longer = {}
+        for (row, pair), (base, head) in zip(pairs.items(), measure([*pairs]), strict=True):
+            count = len(pair.head) + 1
+            early = EARLY_FALSE_ALARMS * 2 / (count * (count + 1))  # from 2 on, these add up to 1
+            longer[row] = replace(
+                pair,
+                base=[*pair.base, base],
+                head=[*pair.head, head],
+                false_alarms=early if count % self.rounds else FALSE_ALARMS,
+            )
+        return longer
 
-    def _measure(
-        self, patterns: Sequence[str], rounds: int
-    ) -> tuple[dict[Item, Pair], list[Record]]:
-        """Also returns a skip for each selected row that does not come from a Suite."""
-        hashes = [self.base.hash, self.head.hash]
-        with tempfile.TemporaryDirectory(prefix="machmeter-gate-") as folder:
-            run = Scratch(folder=folder, commits=hashes, patterns=patterns, rounds=rounds)
-            if not run.run_apart():
-                raise BadInput("asv could not run the benchmarks; the cause is above")
-            recorded = defaultdict(list)
-            for each in run.store.records(run.store.record_names()):
-                recorded[each.commit, each.environment, each.job.key].append(each)
-            environments = sorted({each.environment for each in run.store.readable_results()})
-            rows = selected_rows(run.store.benchmarks(), patterns)
+    def _is_decided(self, first: Pair, pair: Pair) -> bool:
+        if failure_in(pair.head) or pair.is_wrong() or (count := len(pair.head)) >= MOST_PROCESSES:
+            return True
+        if count >= 2 * self.rounds:
+            return not pair.may_be_far_slower()
+        if count >= self.rounds:
+            return not pair.needs_more()
+        if count < FEWEST_PROCESSES:
+            return False
+        # A fault of only some processes could be missed by so few, so the first look must agree.
+        alone, together = pair.finding(), pair.joined(first).finding()
+        if alone is None or together is None:
+            return alone is together
+        return alone.verdict == together.verdict and (bool(alone.faults) or not alone.is_unsure)
 
-        pairs, foreign = {}, []
-        for row, environment in itertools.product(rows, environments):
-            if key := row.key:
-                before, after = (recorded[each, environment, key] for each in hashes)
-                if self.base == self.head:  # each round has run it twice
-                    before, after = before[::2], after[1::2]
-                # A process that died, or was never started, has left no record.
-                lost = [Record(job=job_named(*key), status="error", message=NO_CAUSE)]
-                base, head = (each + lost * (rounds - len(each)) for each in (before, after))
-                pairs[row, environment] = Pair(environment, base, head, self.thresholds)
-            else:
-                job, why = job_named("", "", row.benchmark), "the gate judges only a Suite's rows"
-                foreign.append(Record(job=job, status="skipped", message=why))
-        return pairs, foreign
+
+def _reason(pair: Pair) -> Record:
+    return pair.head[0] if is_absent(pair.head) else pair.base[0]

@@ -11,7 +11,7 @@ from scipy import stats
 
 from machmeter.core import Method
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import ADVICE, DISTURBANCES, TOO_LARGE, is_declared
+from machmeter.core.flags import ADVICE, DISTURBANCES, TOO_LARGE, WRONG_AFTER_OTHERS, is_declared
 from machmeter.core.kernels import differences
 from machmeter.gate import costs
 from machmeter.gate.finding import Finding, Outcome
@@ -20,7 +20,8 @@ from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import SUFFIX
 
 HOST_THRESHOLD = 0.05
-FALSE_ALARMS = 0.0005  # of each look at a row, which may get two
+FALSE_ALARMS = 0.0004  # of a planned look at a row
+MISSES_FOR_EACH_FALSE_ALARM = 20
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
 TIMERS_DIFFER_SECONDS = 3e-6
 
@@ -70,9 +71,15 @@ class Pair:
     base: list[Record]
     head: list[Record]
     thresholds: Thresholds
+    false_alarms: float = FALSE_ALARMS
+    """This look may find a change that is not there with this chance."""
 
     def joined(self, other: Self) -> Self:
         return replace(self, base=self.base + other.base, head=self.head + other.head)
+
+    def is_wrong(self) -> bool:
+        """A crash may be the machine's fault, but a wrong answer counts even if it came once."""
+        return bool(self._wrong_after_others) or any(r.status == "wrong" for r in self.head)
 
     def is_clear(self) -> bool:
         """Whether a brief look settles it: the base lacks the row, or all processes agree."""
@@ -118,6 +125,8 @@ class Pair:
             also = " (it fails at the base too)" if failure_in(base) else ""
             status = "wrong" if any(each.status == "wrong" for each in head) else "error"
             return replace(finding, verdict="wrong", note=failure + also, head_status=status)
+        if note := self._wrong_after_others:
+            return replace(finding, verdict="wrong", note=note, head_status="wrong")
         if is_absent(head):
             verdict: Outcome = "unsure" if TOO_LARGE in head[0].flags else "gone"
             return replace(finding, verdict=verdict, note=head[0].message, head_status="skipped")
@@ -145,11 +154,20 @@ class Pair:
             kernels=self._kernel_changes() if has_moved else "",
         )
 
+    @property
+    def _wrong_after_others(self) -> str:
+        """The base ran the same rows in the same order. If it was right, the head is at fault."""
+        base, head = (
+            [each.message for each in side if WRONG_AFTER_OTHERS in each.flags]
+            for side in (self.base, self.head)
+        )
+        return head[0] if head and not base else ""
+
     @cached_property
     def _costs(self) -> tuple[costs.Cost, costs.Cost]:
         base, head = self._timed
         return (
-            costs.host_time(base, head, self.thresholds.enqueue),
+            costs.host_time(base, head, self.thresholds.enqueue, self.false_alarms),
             costs.extra_memory(base, head, self.thresholds.memory),
         )
 
@@ -170,10 +188,13 @@ class Pair:
         if self._obstacle():
             return "unsure", ""
         # However certain, a change that is surely below the threshold is not one to act on.
-        widest = max(map(abs, judge(before, after, self._threshold, self._method).interval))
+        confidence = 1 - MISSES_FOR_EACH_FALSE_ALARM * self.false_alarms
+        widest = max(
+            map(abs, judge(before, after, self._threshold, self._method, confidence).interval)
+        )
         if widest < self._threshold or self._all_agree():
             return "same", ""
-        judged = judge(before, after, self._threshold, self._method, confidence=1 - FALSE_ALARMS)
+        judged = judge(before, after, self._threshold, self._method, 1 - self.false_alarms)
         # Load on the host comes in spells, which Welch's test underrates.
         is_noisy = self._method == "host" and not self.thresholds.host
         noise = max(_range(before), _range(after))
@@ -228,7 +249,7 @@ class Pair:
         if self._method != "host" and slow[0] == 0 and slow[1] >= FEWEST_PROCESSES:
             return True
         table = [(count, total - count) for count, total in zip(slow, totals, strict=True)]
-        return bool(stats.fisher_exact(table, alternative="less").pvalue < FALSE_ALARMS)
+        return bool(stats.fisher_exact(table, alternative="less").pvalue < self.false_alarms)
 
     def _obstacle(self) -> str:
         """Says why a small difference could not be put down to the commit."""

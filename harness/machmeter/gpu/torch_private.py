@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,12 +15,33 @@ spin: Callable[[int], None] = torch.cuda._sleep  # launches a kernel that takes 
 demangle: Callable[[str], str] = torch._C._demangle
 scaled_mm, int_mm = torch._scaled_mm, torch._int_mm
 pytree: Any = torch.utils._pytree  # it flattens nested lists and dictionaries of tensors
+_SETTING = re.compile(r"_get_.*(blas|cudnn|linalg|sdp|determin|precision$|carveout)")
+_SETTINGS = [name for name in dir(torch._C) if _SETTING.match(name)]
 
 
 class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # to skip it, torch would import it, which takes each worker 3 s
+
+
+def global_settings() -> dict[str, object]:
+    """What chooses torch's kernels, and how many graphs it has compiled.
+
+    A function that is compiled again gets dynamic shapes, and in the end is not compiled at all.
+    """
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    settings: dict[str, object] = {
+        "torch.compile": dynamo.counters["stats"]["unique_graphs"] if dynamo else 0,
+        "torch's modes": (
+            torch._C._len_torch_dispatch_stack(),
+            torch._C._len_torch_function_stack(),
+        ),
+    }
+    for name in _SETTINGS:
+        with contextlib.suppress(RuntimeError, TypeError):  # it needs arguments, or is in conflict
+            settings[name.removeprefix("_get_")] = repr(getattr(torch._C, name)())
+    return settings
 
 
 def family_of(operator: Any) -> Any:

@@ -4,7 +4,7 @@
 from machmeter.implementations import baselines, matmuls, our_kernels  # noqa: F401
 
 # isort: split
-from machmeter.implementations import cublas, cublaslt, cutensor, eigen, hidet  # noqa: F401
+from machmeter.implementations import cublas, cublaslt, cutensor, eigen, hidet, nvmath  # noqa: F401
 from machmeter.implementations.registry import find, implementation, registered
 
 __all__ = ["find", "implementation", "registered"]

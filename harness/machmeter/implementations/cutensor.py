@@ -1,10 +1,11 @@
-"""cuTENSOR's contraction and permutation, through nvmath's bindings.
+"""cuTENSOR's contraction, reduction and permutation, through nvmath's bindings.
 
 `cupyx.cutensor` would be shorter, but it keeps a plan cache of its own that cannot be cleared.
 """
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from machmeter.implementations.libraries import require_cutensor, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
 from machmeter.operations import product_probes, products
-from machmeter.operations.equations import terms_of
+from machmeter.operations.equations import is_pairwise, terms_of
 
 DEFAULT_CACHE_CAPACITY = 64
 WIDEST_ALIGNMENT = 256
@@ -33,14 +34,46 @@ class Tensor(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """Three tensors make a contraction, and two make a permutation."""
+    """Three tensors make a contraction, and two make a reduction or a permutation."""
 
     precision: str
     tensors: tuple[Tensor, ...]
 
+    @property
+    def is_permutation(self) -> bool:
+        return len(self.tensors) == 2 and len(self.tensors[0].modes) == len(self.tensors[1].modes)
+
+
+def require_plain_indices(case: Case) -> None:
+    *inputs, _ = terms = terms_of(case.equation)
+    if not all(term and len(set(term)) == len(term) for term in inputs):
+        raise Unavailable("cuTENSOR is run on no diagonal, trace or scalar operand")
+    if inputs[1:] and 1 in Counter("".join(terms)).values():
+        raise Unavailable("cuTENSOR cannot contract and also sum over one operand alone")
+
+
+def compute_type(precision: str) -> int:
+    name = {"tf32": "TF32", "float64": "64F", "complex128": "64F"}.get(precision, "32F")
+    return int(getattr(require_cutensor().ComputeDesc, f"COMPUTE_{name}")())
+
+
+@contextmanager
+def refusal_as_skip() -> Iterator[None]:
+    library = require_cutensor()
+    try:
+        yield
+    except library.cuTENSORError as error:
+        if error.status == library.Status.NOT_SUPPORTED:
+            raise Unavailable("cuTENSOR has no kernel for this case") from None
+        raise
+
 
 def describe(case: Case, tensors: Sequence[torch.Tensor]) -> Problem:
     require_gpu(tensors[-1].is_cuda, "cuTENSOR")
+    if len(tensors) > 3:
+        raise Unavailable("cuTENSOR is run on one or two operands; nvmath runs it on three")
+    if case.equation:
+        require_plain_indices(case)
     terms = terms_of(case.equation or "mn->mn")  # in copy2d, the strides alone differ
     described = tuple(
         Tensor(
@@ -61,7 +94,7 @@ class Planner:
     def __init__(self, problem: Problem) -> None:
         library = self._library = require_cutensor()
         self._problem = problem
-        with ExitStack() as undo:
+        with ExitStack() as undo, refusal_as_skip():
             self.handle = library.create()
             undo.callback(library.destroy, self.handle)
             self._operation = self._create_operation(undo)
@@ -70,21 +103,13 @@ class Planner:
                 self.handle, library.Algo.DEFAULT, library.JitMode.NONE
             )
             undo.callback(library.destroy_plan_preference, self._preference)
-            self.workspace_bytes = self._estimate_workspace() if len(problem.tensors) == 3 else 0
+            self.workspace_bytes = 0 if problem.is_permutation else self._estimate_workspace()
             self.close = undo.pop_all().close
 
     def create_plan(self) -> int:
-        library = self._library
-        try:
-            return int(
-                library.create_plan(
-                    self.handle, self._operation, self._preference, self.workspace_bytes
-                )
-            )
-        except library.cuTENSORError as error:
-            if error.status == library.Status.NOT_SUPPORTED:
-                raise Unavailable("cuTENSOR has no kernel for this case") from None
-            raise
+        with refusal_as_skip():
+            arguments = (self.handle, self._operation, self._preference, self.workspace_bytes)
+            return int(self._library.create_plan(*arguments))
 
     def destroy_plan(self, plan: int) -> None:
         self._library.destroy_plan(plan)
@@ -101,12 +126,14 @@ class Planner:
             )  # fmt: skip
             undo.callback(library.destroy_tensor_descriptor, descriptor)
             operands.append((descriptor, tensor.modes))
-        name = {"tf32": "TF32", "float64": "64F"}.get(self._problem.precision, "32F")
-        compute = getattr(library.ComputeDesc, f"COMPUTE_{name}")()
-        same = library.Operator.OP_IDENTITY
-        if len(operands) == 2:
+        compute, same = compute_type(self._problem.precision), library.Operator.OP_IDENTITY
+        if self._problem.is_permutation:
             src, out = operands
             return int(library.create_permutation(self.handle, *src, same, *out, compute))
+        if len(operands) == 2:
+            (src, out), add = operands, library.Operator.OP_ADD
+            reduce = library.create_reduction
+            return int(reduce(self.handle, *src, same, *out, same, *out, add, compute))
         a, b, out = operands
         return int(
             library.create_contraction(self.handle, *a, same, *b, same, *out, same, *out, compute)
@@ -125,10 +152,11 @@ def launcher(
     library, (zero, one) = require_cutensor(), zero_and_one(problem.precision)
     *inputs, out = (tensor.data_ptr() for tensor in tensors)
     stream = torch.cuda.current_stream().cuda_stream
-    if len(inputs) == 1:
+    if problem.is_permutation:
         return lambda handle, plan: library.permute(handle, plan, one, *inputs, out, stream)
     rest = (one, *inputs, zero, out, out, workspace.data_ptr(), len(workspace), stream)
-    return lambda handle, plan: library.contract(handle, plan, *rest)
+    run = library.contract if inputs[1:] else library.reduce
+    return lambda handle, plan: run(handle, plan, *rest)
 
 
 class Planned:
@@ -156,7 +184,7 @@ class Planned:
 _shared_plan = shared(Planned)
 
 
-@implementation("contraction", name="cutensor")
+@implementation("contraction", name="cutensor", takes=("einsum", "complex"))
 @implementation("copy2d", name="cutensor", keeps_nans=False)
 @implementation("transpose", name="cutensor", keeps_nans=False)
 @contextmanager
@@ -165,19 +193,21 @@ def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
     with _shared_plan(problem, tensors[-1].device) as planned:
         launch = launcher(problem, tensors, planned.workspace)
         handle = planned.planner.handle
-        if not planned.tried and case.operation == "contraction" and case.torch_dtype.itemsize == 2:
+        if not planned.tried and case.operation == "contraction":
             planned.tried = True
-            if _rounds_its_partial_sums(case, tensors, lambda: launch(handle, planned.plan)):
+            if rounds_its_partial_sums(case, tensors, lambda: launch(handle, planned.plan)):
                 planned.drop_workspace()
         details = {"workspace": planned.planner.workspace_bytes}
         yield Stage(functools.partial(launch, handle, planned.plan), details=details)
 
 
-def _rounds_its_partial_sums(case: Case, tensors: Sequence[torch.Tensor], run: Call) -> bool:
+def rounds_its_partial_sums(case: Case, tensors: Sequence[torch.Tensor], run: Call) -> bool:
     """Given a workspace, cuTENSOR may use split-K and reduce in half precision.
 
     It has no setting against that and does not report it, so its answer has to show it.
     """
+    if case.torch_dtype.itemsize > 2 or not is_pairwise(case):
+        return False
     *inputs, out = tensors
     probe, generator = product_probes.large_integers(case), torch.Generator(out.device)
     for place, tensor in enumerate(inputs):  # the validator fills them anew for each check

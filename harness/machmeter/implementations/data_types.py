@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from machmeter.core import COMPLEX
 from machmeter.implementations.libraries import require
 
 CUDA_DATA_TYPES = {
@@ -11,10 +12,12 @@ CUDA_DATA_TYPES = {
     torch.bfloat16: 14,
     torch.float32: 0,
     torch.float64: 1,
+    torch.complex64: 4,
+    torch.complex128: 5,
 }
 
 # Libraries take alpha and beta by address, so these live as long as the process.
-_SCALARS = {dtype: np.array([0, 1], dtype) for dtype in ("float32", "float64")}
+_SCALARS = {dtype: np.array([0, 1], dtype) for dtype in ("float32", "float64", *COMPLEX)}
 
 
 def cublas_compute_type(precision: str) -> int:
@@ -28,5 +31,5 @@ def scalar_type(precision: str) -> int:
 
 def zero_and_one(precision: str) -> tuple[int, int]:
     """Their addresses, in the type of the precision's sums."""
-    scalars = _SCALARS["float64" if precision == "float64" else "float32"]
+    scalars = _SCALARS.get(precision, _SCALARS["float32"])
     return scalars.ctypes.data, scalars[1:].ctypes.data

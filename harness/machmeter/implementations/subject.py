@@ -1,5 +1,6 @@
 """Loads the code under test by name, and makes sure that it is the commit's own."""
 
+import enum
 import importlib.util
 import os
 import sys
@@ -12,6 +13,8 @@ from machmeter.core.errors import Failed, NotInCommit
 from machmeter.implementations.libraries import require
 
 _PACKAGES: set[str] = set()  # those that `load` has imported
+_GLOBALS: dict[str, dict[str, object]] = {}  # of the project's modules, as they were first seen
+_SEEN: set[str] = set()
 
 
 def load(module_name: str, function_name: str) -> Callable[..., object]:
@@ -33,6 +36,7 @@ def load(module_name: str, function_name: str) -> Callable[..., object]:
             "take that folder off sys.path"
         )
     _PACKAGES.add(package)
+    note_globals()
     check_origins(sys.modules.keys() - imported)
     function: Callable[..., object] | None = getattr(module, function_name, None)
     if function is None:
@@ -52,12 +56,44 @@ def check_origins(also: Collection[str] = ()) -> None:
                 raise Failed(f"this commit has no {name}: it came from the working tree's {origin}")
 
 
+def note_globals() -> None:
+    """Remembers the plain values in each module of the project or its benchmarks that is new."""
+    libraries = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep)
+    installed = os.environ.get("ASV_ENV_DIR", os.devnull)
+    for name in sys.modules.keys() - _SEEN:
+        _SEEN.add(name)
+        origin = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+        is_library = origin.startswith(libraries) or "-packages" in origin
+        if origin.startswith(installed) or (origin.startswith(os.sep) and not is_library):
+            _GLOBALS[name] = _plain_globals(name)
+
+
+def changed_global() -> str:
+    """Names one that has another value than it had at first, such as a library's mode."""
+    for module, before in _GLOBALS.items():
+        now = _plain_globals(module)
+        if changed := [name for name in before if repr(before[name]) != repr(now.get(name))]:
+            return f"{module}.{changed[0]}"
+    return ""
+
+
 def is_own(implementation: Implementation) -> bool:
     """Whether it belongs to the project that is measured. The other built-in ones are libraries."""
     prepare = getattr(implementation.prepare, "func", implementation.prepare)
     module = getattr(prepare, "__module__", None) or ""
     is_library = module.startswith(f"{__package__}.") or module.endswith(".nn_libraries")
     return module.endswith(".our_kernels") or not is_library
+
+
+def _plain_globals(module: str) -> dict[str, object]:
+    """An autotuner counts too, as its key may leave out what sets two cases apart."""
+    plain: dict[str, object] = {}
+    for name, value in vars(sys.modules.get(module, sys)).items():
+        if type(value).__name__ == "Autotuner":
+            plain[name] = len(value.cache)
+        elif isinstance(value, bool | int | float | str | enum.Enum):
+            plain[name] = value
+    return plain
 
 
 def _is_installed_here(module_name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 from machmeter.core import SAMPLES, Method
 
 FEWEST_PROCESSES = 2
+WIDEST = 700  # two processes can give an interval whose end would overflow as a ratio
 # The gap between a stream's launches moves this much from one process to the next. A few processes
 # may agree better by chance, which Welch's test would take for precision.
 GATED_DEVIATION_SECONDS = 5e-8
@@ -55,7 +56,7 @@ def judge(
     low = high = change
     if statistics.variance(before) or statistics.variance(after):
         welch = stats.ttest_ind(after, before, equal_var=False)
-        low, high = map(math.expm1, welch.confidence_interval(confidence))
+        low, high = (math.expm1(min(end, WIDEST)) for end in welch.confidence_interval(confidence))
     if method == "gated":
         # This is half the interval for processes that vary as much as gated ones do.
         error = GATED_DEVIATION_SECONDS * math.sqrt(1 / len(base) + 1 / len(head))

@@ -82,13 +82,14 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         job, case = self.job, vars(self.job.case)
         asked = ("benchmark", "implementation", "device", "cache", "overhead", "vendor", "own")
-        outcome = (*_TIMED, *_FOOTPRINT) if self.status == "ok" else ("message", "flags")
+        outcome = (*_TIMED, *_FOOTPRINT) if self.status == "ok" else ("flags",)
         return {
             "format": FORMAT,
             **{name: getattr(self, name) for name in _ORIGIN},
             **{name: getattr(job, name) for name in asked},
             **{"case" if name == "label" else name: value for name, value in case.items()},
             **{name: getattr(self, name) for name in ("flops", "bytes", "status", *outcome)},
+            **({"message": self.message} if self.message or self.status != "ok" else {}),
             "card": self.card and vars(self.card),
             "kernels": self.kernels and list(map(vars, self.kernels)),
         }

@@ -1,90 +1,103 @@
 """The runner. Whatever becomes of a job, the caller gets a record and never an exception."""
 
-import faulthandler
-import traceback
+import functools
+import gc
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
 
-from machmeter.core import Declaration, Implementation, Job
-from machmeter.core.errors import (
-    BadDeclaration,
-    Failed,
-    ImpossibleRate,
-    NotInCommit,
-    TooLarge,
-    Unavailable,
-    WrongResult,
-    one_line,
-)
-from machmeter.core.flags import BAD_DECLARATION, NOT_IN_COMMIT, TOO_LARGE
+from machmeter.core import Implementation, Job
+from machmeter.core.errors import Failed
+from machmeter.core.flags import FAILED_AFTER_OTHERS, TOO_LARGE, WRONG_AFTER_OTHERS
+from machmeter.gpu import arena
+from machmeter.gpu.device import choose_device
 from machmeter.gpu.driver import cuda_has_started
-from machmeter.implementations.subject import check_origins
-from machmeter.operations import BUILT_IN, OPERATIONS
-from machmeter.results.record import Record, Status
-from machmeter.runner.repeat import command_for
-from machmeter.runner.trial import Trial
-from machmeter.runner.worker import isolated
+from machmeter.results.record import Record
+from machmeter.runner.attempt import attempt, record_of
+from machmeter.runner.residue import Residue
+from machmeter.runner.worker import Worker
 
-OUTCOMES: dict[type[Exception], tuple[Status, tuple[str, ...]]] = {
-    NotInCommit: ("skipped", (NOT_IN_COMMIT,)),
-    Unavailable: ("skipped", ()),
-    WrongResult: ("wrong", ()),
-    TooLarge: ("skipped", (TOO_LARGE,)),
-    BadDeclaration: ("error", (BAD_DECLARATION,)),
-    ImpossibleRate: ("error", ("above peak",)),
-}
+
+class Runner:
+    """Runs jobs in a worker process, which it keeps for as long as they leave it as they found it.
+
+    The worker calls `find`, because a user's code may start CUDA.
+    """
+
+    def __init__(self, find: Callable[..., Implementation], *, isolated: bool = False) -> None:
+        self._find, self._isolated = find, isolated
+        self._worker: Worker[tuple[Record, str]] | None = None
+        self._served: list[Job] = []
+        self._residue: Residue | None = None  # only the worker has one
+        self.replacements: Counter[str] = Counter()
+        """How often each cause has ended a worker."""
+
+    def run(self, job: Job, *names: str) -> Record:
+        """`find` gets the names. A process that has started CUDA runs the job with no timeout."""
+        if cuda_has_started():  # it cannot fork
+            return attempt(job, functools.partial(self._find, *names))
+        self._replace_worker(self._objection_to(job))
+        is_first = not self._served
+        record = self._ask(job, names)
+        if TOO_LARGE in record.flags:
+            return self._ask(job, names, in_arena=False)
+        if is_first or not record.has_failed:
+            return record
+        if (again := self._ask(job, names)).status != "ok":
+            return again
+        flag = WRONG_AFTER_OTHERS if record.status == "wrong" else FAILED_AFTER_OTHERS
+        return replace(again, flags=(*again.flags, flag), message=record.message)
+
+    def close(self) -> None:
+        """Frees the GPU. A later job gets a new worker."""
+        worker, self._worker, self._served = self._worker, None, []
+        if worker:
+            worker.close()
+
+    def _objection_to(self, job: Job) -> str:
+        if job in self._served:  # a verdict counts each round as a process of its own
+            return "a further round"
+        own = {each.implementation for each in self._served if each.own}
+        if job.own and own - {job.implementation}:  # they may share a setting that we cannot see
+            return "another of the project's implementations"
+        return ""
+
+    def _ask(self, job: Job, names: tuple[str, ...], *, in_arena: bool = True) -> Record:
+        self._worker = self._worker or Worker(self._serve)
+        self._served.append(job)
+        try:
+            record, residue = self._worker.call(job, names, in_arena, timeout=job.timeout)
+        except Failed as failure:
+            record, residue = record_of(job, "error", message=str(failure)), "a failure"
+        self._replace_worker("--isolated" if self._isolated else residue)
+        return record
+
+    def _replace_worker(self, cause: str) -> None:
+        if cause:
+            self.replacements[cause] += 1
+            self.close()
+
+    def _serve(self, job: Job, names: tuple[str, ...], in_arena: bool) -> tuple[Record, str]:
+        """Also says what the job has left in this process that could reach the next."""
+        if not self._residue:
+            gc.freeze()  # or each collection would walk all of torch
+        residue = self._residue = self._residue or Residue()
+
+        def find_and_begin() -> Implementation:
+            found = self._find(*names)  # a user's file may still choose the GPU
+            if choose_device(job.device) == "cuda" and in_arena:
+                arena.reserve()
+            residue.begin()
+            return found
+
+        record = attempt(job, find_and_begin)
+        if record.has_failed or TOO_LARGE in record.flags:
+            return record, "a failure"
+        return record, residue.found() if in_arena else "a large case"
 
 
 def run_job(job: Job, find: Callable[[], Implementation]) -> Record:
-    """Runs the job in a worker process, which calls `find` because a user's code may start CUDA.
-
-    A process that has already started CUDA cannot fork, so it runs the job itself with no timeout.
-    """
-    if cuda_has_started():
-        return attempt(job, find)
-    try:
-        return isolated(lambda: attempt(job, find), job.timeout)
-    except Failed as failure:
-        return _record(job, "error", message=str(failure))
-
-
-def attempt(
-    job: Job, find: Callable[[], Implementation], unregistered: Declaration | None = None
-) -> Record:
-    """Runs the job in this process."""
-    if job.benchmark:  # asv keeps standard error, and shows it on request
-        faulthandler.enable(2)
-    try:
-        chosen = find()
-        settings: dict[str, Any] = {"device": job.device, "cache": job.cache}
-        trial = Trial(job.case, chosen, overhead=job.overhead, operation=unregistered, **settings)
-        with closing(trial):
-            measurement = trial.measure(allow_graph=job.allow_graph, iterations=job.iterations)
-        check_origins()  # a call may import more
-        on_host_clock = job.device == "cpu" or job.overhead or chosen.synchronises
-        if job.benchmark and measurement.method == "host" and not on_host_clock:
-            raise Failed(
-                f"{chosen.name} waits for the GPU, so only the host clock can time it, and this "
-                "series holds device time. Remove the wait, or register the implementation under "
-                "a new name with synchronises=True."
-            )
-    except Exception as error:
-        matching = (outcome for kind, outcome in OUTCOMES.items() if isinstance(error, kind))
-        status, flags = next(matching, ("error", ()))
-        if job.benchmark and status == "error":
-            traceback.print_exc()
-        message, operation = one_line(error), OPERATIONS.get(job.case.operation)
-        if status == "wrong" and isinstance(operation, Declaration) and not unregistered:
-            message += f". To repeat it: {command_for(job, operation, chosen)}"
-        return _record(job, status, message=message, flags=flags)
-    timed = {"seconds": measurement.median, "quartiles": measurement.quartiles}
-    return _record(job, "ok", **vars(measurement), **timed, **trial.work._asdict())
-
-
-def _record(job: Job, status: Status, **fields: Any) -> Record:
-    """A declared operation's work is known only once its inputs have been made."""
-    if job.case.settings is None:
-        operation = BUILT_IN[job.case.operation]
-        fields |= {"flops": operation.flops(job.case), "bytes": operation.bytes_moved(job.case)}
-    return Record(job=job, status=status, **fields)
+    """Runs one job in a worker of its own."""
+    with closing(Runner(find)) as runner:
+        return runner.run(job)

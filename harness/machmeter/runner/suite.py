@@ -80,7 +80,10 @@ class Suite(abc.ABC):
 
     def setup(self, case: str, implementation: str) -> None:
         """The row is measured here, because asv can skip a row only from its set-up."""
-        record = run_job(self.job(case, implementation), lambda: self.by_name[implementation])
+        self.accept(run_job(self.job(case, implementation), lambda: self.by_name[implementation]))
+
+    def accept(self, record: Record) -> None:
+        """Stores a row's record, and raises what tells asv of a skip or a failure."""
         self._record = replace(record, version=self._record_version)
         _store(self._record)
         if record.status != "ok":
@@ -92,6 +95,17 @@ class Suite(abc.ABC):
 
     def teardown(self, case: str, implementation: str) -> None:  # noqa: B027
         """Nothing is left to undo, but a subclass may call this."""
+
+
+def has_no_hooks(benchmark: Any) -> bool:
+    """Whether one of asv's benchmarks is a Suite's, with no code of the user's around its rows.
+
+    Such code expects to run in the row's own process.
+    """
+    steps = (benchmark.func, *benchmark._setups, *benchmark._teardowns)
+    ours = (Suite.track_seconds, Suite.setup, Suite.teardown)
+    is_ours = all(getattr(step, "__func__", None) in ours for step in steps)
+    return is_ours and benchmark.setup_cache_key is None
 
 
 def _store(record: Record) -> None:

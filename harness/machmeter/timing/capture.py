@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from machmeter.core import Call
-from machmeter.gpu import graphs
+from machmeter.gpu import arena, graphs
 from machmeter.gpu.torch_private import abandon_pool
 from machmeter.timing.blocking import queued_seconds
 
@@ -18,7 +18,7 @@ MOST_ESCAPED_SECONDS = 20e-6
 def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph | None:
     """Returns None if they cannot be captured. They have run before, so an error is a refusal."""
     graph = torch.cuda.CUDAGraph(keep_graph=True)  # made ready to launch at its first replay
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.current_stream().cuda_stream
+    pool, stream = arena.graph_pool(), torch.cuda.current_stream().cuda_stream
     captured, ends_of_calls = True, set()
     graph.capture_begin(pool=pool, capture_error_mode="relaxed")
     try:
@@ -61,6 +61,7 @@ def _end_capture(graph: torch.cuda.CUDAGraph, pool: "torch.cuda._POOL_HANDLE") -
     except RuntimeError:
         # When CUDA voids a capture, torch's allocator and generator think that it is still going.
         abandon_pool(pool)
+        arena.give_up_graph_pool()
         capture([])
         return False
     return True

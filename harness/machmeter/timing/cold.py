@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from machmeter.core import Call
-from machmeter.gpu import persisting
+from machmeter.gpu import arena, persisting
 from machmeter.timing.workload import Workload
 
 EVICTING_L2_MULTIPLE = 3
@@ -20,7 +20,8 @@ def copies_needed(bytes_per_call: int) -> int:
 
 def cold_workload(calls: Sequence[Call], bytes_per_call: int | None = None) -> Workload:
     """Evict before each sample. A set is used again within it only if the others displace it."""
-    filler = torch.empty(evicting_bytes(), dtype=torch.uint8, device="cuda")
+    with arena.for_operands():
+        filler = torch.empty(evicting_bytes(), dtype=torch.uint8, device="cuda")
 
     def evict() -> None:
         persisting.release_lines()

@@ -8,6 +8,7 @@ from typing import Self
 import torch
 
 from machmeter.core import Layout
+from machmeter.gpu import arena
 
 GUARD_BYTES = 64 * 1024
 # Both are NaN, except that the first is -448 in float8. They differ so that copying an input's
@@ -40,7 +41,8 @@ class Operand:
         self.poison = poison
         self._guard = GUARD_BYTES // dtype.itemsize
         self._slot = (math.ceil((layout.offset + layout.span) / self._guard) + 1) * self._guard
-        memory = torch.empty(self._guard + copies * self._slot, dtype=dtype, device=device)
+        with arena.for_operands():
+            memory = torch.empty(self._guard + copies * self._slot, dtype=dtype, device=device)
         self.values = memory.as_strided(
             (copies, *layout.shape), (self._slot, *layout.strides), self._guard + layout.offset
         )

@@ -53,6 +53,7 @@ def bench(
     plot: Annotated[
         Path | None, typer.Option(help="Write a sweep's curves to this self-contained page.")
     ] = None,
+    isolated: options.Isolated = False,
 ) -> None:
     """Validate and time each implementation of an operation, or each row of a class."""
     from machmeter.cli.bench import families, runs
@@ -82,7 +83,7 @@ def bench(
     records: list[Record] = []
     try:
         for jobs, find in work:
-            records.extend(runs.run(jobs, find))
+            records.extend(runs.run(jobs, find, isolated=isolated))
     finally:  # what was measured before Ctrl-C is still worth having
         print_api_rows(records) if style == "hipblaslt" else print_records(records, style)
         if style in ("table", "markdown"):

@@ -19,12 +19,14 @@ def load_files(paths: Sequence[Path]) -> None:
     for path in dict.fromkeys(path.resolve() for path in paths):
         if not path.is_file():
             raise BadInput(f"cannot load {path}: no such file")
+        name = re.sub(r"\W", "_", str(path))  # its own may be a library's; a dot means a package
+        if name in sys.modules:
+            continue  # a warm worker has it from an earlier row
         if any(vars(module).get("__file__") == str(path) for module in _in_packages()):
             continue  # it came with the project's benchmarks
         sys.path.insert(0, str(path.parent))  # it imports its neighbours, as a script would
-        # Not its own name, which may be a library's; and no dots, which would mean a package.
         with naming_the_line(path):
-            _execute(re.sub(r"\W", "_", str(path)), path)
+            _execute(name, path)
 
 
 def load_package(folder: Path) -> str:

@@ -1,8 +1,8 @@
 """Sends `bench`'s jobs to the runner, and rates the records that come back."""
 
-import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from rich.console import Console
@@ -16,39 +16,46 @@ from machmeter.implementations.libraries import preload
 from machmeter.results.metrics import Ceilings, rated
 from machmeter.results.record import Record
 from machmeter.runner.ceilings import copy_rate, matmul_rate
-from machmeter.runner.jobs import run_job
+from machmeter.runner.jobs import Runner
 from machmeter.runner.worker import isolated
 
+_peaks: dict[tuple[str, ...], float | None] = {}  # a copy's, and a matmul's in each precision
 
-def run(jobs: Sequence[Job], find: Callable[[str], Implementation]) -> Iterator[Record]:
+
+def run(
+    jobs: Sequence[Job], find: Callable[[str], Implementation], *, isolated: bool
+) -> Iterator[Record]:
     if jobs[0].device == "cuda":
         preload()
-    done: list[Record] = []
+    runner, done = Runner(find, isolated=isolated), list[Record]()
 
     def record_of(job: Job) -> Record:
         """A vendor's row is measured once, however many ratios need it."""
         if not (found := [record for record in done if record.job == job]):
-            done.append(run_job(job, lambda: find(job.implementation)))
+            done.append(runner.run(job, job.implementation))
         return (found or done)[-1]
 
     console = Console(stderr=True)
     # There is no refresh thread, because a fork could copy one of its locks while it is held.
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not console.is_terminal,
-    ) as progress:
+    with (
+        closing(runner),
+        Progress(
+            *Progress.get_default_columns(),
+            MofNCompleteColumn(),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not console.is_terminal,
+        ) as progress,
+    ):
         task = progress.add_task("", total=len(jobs))
         for number, job in enumerate(jobs):
             progress.update(task, completed=number, description=job.case.label, refresh=True)
             if BAD_DECLARATION in (record := record_of(job)).flags:
                 raise BadInput(record.message)
-            yield _rated(record, record_of)
+            yield _rated(record, record_of, runner)
 
 
 def exit_status(records: Sequence[Record]) -> int:
@@ -57,7 +64,7 @@ def exit_status(records: Sequence[Record]) -> int:
     return 2 if any(TOO_LARGE in record.flags for record in records) else 0
 
 
-def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
+def _rated(record: Record, record_of: Callable[[Job], Record], runner: Runner) -> Record:
     if (job := record.job).overhead or not record.seconds:
         return record
     # Each timing method has a bias of its own, so the vendor's is the same where it can be.
@@ -65,17 +72,19 @@ def _rated(record: Record, record_of: Callable[[Job], Record]) -> Record:
     vendor = record_of(alike) if job.vendor else None
     ceilings = Ceilings()
     if job.device == "cuda":
-        ceilings.bytes_per_second = _ceiling(copy_rate)
+        ceilings.bytes_per_second = _ceiling(runner, copy_rate)
         has_peak = record.flops and job.case.precision in (*PRECISIONS, FLOAT8)
-        if has_peak and (rate := _ceiling(matmul_rate, job.case.precision)):
+        if has_peak and (rate := _ceiling(runner, matmul_rate, job.case.precision)):
             ceilings.flops_per_second[job.case.precision] = rate
     return rated(record, ceilings, vendor)
 
 
-@functools.cache
-def _ceiling(rate: Callable[..., float], *arguments: str) -> float | None:
-    try:
-        return isolated(lambda: rate(*arguments), SET_UP_SECONDS)
-    except Failed as failure:
-        print(f"machmeter: cannot measure the GPU's peak: {failure}", file=sys.stderr)
-        return None
+def _ceiling(runner: Runner, rate: Callable[..., float], *arguments: str) -> float | None:
+    if arguments not in _peaks:
+        runner.close()  # its worker would share the GPU
+        _peaks[arguments] = None
+        try:
+            _peaks[arguments] = isolated(lambda: rate(*arguments), SET_UP_SECONDS)
+        except Failed as failure:
+            print(f"machmeter: cannot measure the GPU's peak: {failure}", file=sys.stderr)
+    return _peaks[arguments]

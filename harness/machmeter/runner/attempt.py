@@ -1,0 +1,74 @@
+"""Runs a job in this process, and turns whatever becomes of it into a record."""
+
+import faulthandler
+import traceback
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from machmeter.core import Declaration, Implementation, Job
+from machmeter.core.errors import (
+    BadDeclaration,
+    Failed,
+    ImpossibleRate,
+    NotInCommit,
+    TooLarge,
+    Unavailable,
+    WrongResult,
+    one_line,
+)
+from machmeter.core.flags import BAD_DECLARATION, NOT_IN_COMMIT, TOO_LARGE
+from machmeter.implementations.subject import check_origins
+from machmeter.operations import BUILT_IN, OPERATIONS
+from machmeter.results.record import Record, Status
+from machmeter.runner.repeat import command_for
+from machmeter.runner.trial import Trial
+
+OUTCOMES: dict[type[Exception], tuple[Status, tuple[str, ...]]] = {
+    NotInCommit: ("skipped", (NOT_IN_COMMIT,)),
+    Unavailable: ("skipped", ()),
+    WrongResult: ("wrong", ()),
+    TooLarge: ("skipped", (TOO_LARGE,)),
+    BadDeclaration: ("error", (BAD_DECLARATION,)),
+    ImpossibleRate: ("error", ("above peak",)),
+}
+
+
+def attempt(
+    job: Job, find: Callable[[], Implementation], unregistered: Declaration | None = None
+) -> Record:
+    if job.benchmark:  # asv keeps standard error, and shows it on request
+        faulthandler.enable(2)
+    try:
+        chosen = find()
+        settings: dict[str, Any] = {"device": job.device, "cache": job.cache}
+        trial = Trial(job.case, chosen, overhead=job.overhead, operation=unregistered, **settings)
+        with closing(trial):
+            measurement = trial.measure(allow_graph=job.allow_graph, iterations=job.iterations)
+        check_origins()  # a call may import more
+        on_host_clock = job.device == "cpu" or job.overhead or chosen.synchronises
+        if job.benchmark and measurement.method == "host" and not on_host_clock:
+            raise Failed(
+                f"{chosen.name} waits for the GPU, so only the host clock can time it, and this "
+                "series holds device time. Remove the wait, or register the implementation under "
+                "a new name with synchronises=True."
+            )
+    except Exception as error:
+        matching = (outcome for kind, outcome in OUTCOMES.items() if isinstance(error, kind))
+        status, flags = next(matching, ("error", ()))
+        if job.benchmark and status == "error":
+            traceback.print_exc()
+        message, operation = one_line(error), OPERATIONS.get(job.case.operation)
+        if status == "wrong" and isinstance(operation, Declaration) and not unregistered:
+            message += f". To repeat it: {command_for(job, operation, chosen)}"
+        return record_of(job, status, message=message, flags=flags)
+    timed = {"seconds": measurement.median, "quartiles": measurement.quartiles}
+    return record_of(job, "ok", **vars(measurement), **timed, **trial.work._asdict())
+
+
+def record_of(job: Job, status: Status, **fields: Any) -> Record:
+    """A declared operation's work is known only once its inputs have been made."""
+    if job.case.settings is None:
+        operation = BUILT_IN[job.case.operation]
+        fields |= {"flops": operation.flops(job.case), "bytes": operation.bytes_moved(job.case)}
+    return Record(job=job, status=status, **fields)
