@@ -1,17 +1,23 @@
-"""The asv suite of the sensitivity study: real rows, which a commit's plant.py can slow down."""
+"""Real rows that can be slowed by a known amount, for the studies of the gate."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from machmeter import (
     Case,
     Implementation,
     Suite,
+    Unavailable,
     contraction_case,
     copy2d_case,
     load,
     matmul_case,
+    measure,
     preload,
 )
 from machmeter.core import Call
@@ -20,6 +26,27 @@ from machmeter.implementations import cublaslt_steps, find
 
 preload()
 SHORTEST_SPIN_SECONDS = 1e-6  # an empty kernel takes half of this
+SPIN_CYCLES = 20_000
+# The extra seconds of each row, the spinning kernel's calibration, and any "unused bytes".
+Plant = dict[str, float]
+PLANT: Plant = {}
+_unused: list[torch.Tensor] = []
+
+
+def calibrate_spin() -> Plant:
+    empty = measure(lambda: spin_for(0)).median
+    return {
+        "empty": empty,
+        "hertz": SPIN_CYCLES / (measure(lambda: spin_for(SPIN_CYCLES)).median - empty),
+    }
+
+
+def _plant() -> Any:
+    """It comes from the commit's plant.py, if there is one."""
+    try:
+        return load("machmeter_kernels.plant", "plant")()
+    except Unavailable:
+        return PLANT
 
 
 def plantable(operation: str, name: str) -> Implementation:
@@ -27,14 +54,16 @@ def plantable(operation: str, name: str) -> Implementation:
     real = find(operation, name)
     prepared: list[Any] = []
 
-    def prepare(case: Case, *arrays: Any) -> Call:
+    @contextmanager
+    def prepare(case: Case, *arrays: Any) -> Iterator[Call]:
+        plant, laps = _plant(), itertools.count()
+        if not prepared:
+            _unused.append(
+                torch.empty(plant.get("unused bytes", 0), dtype=torch.uint8, device="cuda")
+            )
         call: Any = real.prepare(case, *arrays)
-        prepared.append(call)
-        plant: Any = load("machmeter_kernels.plant", "plant")()
-        extra = plant["seconds"].get(f"{case.label} {name}", 0)
-        if not extra or len(prepared) > 1:  # in a cold run, the first set of buffers pays for all
-            return call  # type: ignore[no-any-return]
-        laps = itertools.count()
+        # In a cold run, the first set of buffers pays for all.
+        extra = 0 if prepared else plant.get(f"{case.label} {name}", 0)
 
         def slowed() -> None:
             call()
@@ -44,8 +73,13 @@ def plantable(operation: str, name: str) -> Implementation:
             if next(laps) % period == 0:
                 spin_for(int((spin - plant["empty"]) * plant["hertz"]))
 
-        return slowed
+        prepared.append(call)
+        try:
+            yield slowed if extra else call
+        finally:
+            prepared.pop()
 
+    prepare.__module__ = real.prepare.__module__  # which says whether it is the project's own
     return replace(real, prepare=prepare)
 
 
@@ -96,3 +130,6 @@ class HostCpu(Suite):
     device = "cpu"
     implementations = ("torch", "numpy")
     cases = (matmul_case(256, 256, 256, "float32"),)
+
+
+SUITES = (MatmulHot, GatedHot, GatedCold, CopyCold, ContractionCold, HostOverhead, HostCpu)

@@ -1,127 +1,135 @@
-"""`make sensitivity`: noise across processes, false alarms and a planted 1%, through real asv.
+"""`make sensitivity`: noise across processes, false alarms and a planted 1%, as Markdown.
 
-A temporary repository gets two commits: the working tree's kernels, and the same with 1% of extra
-device work in every row. The argument is the number of processes on each side of a comparison.
+Each round is a new worker, as in the gate. The rounds are dealt to two sides at random, and the
+gate's own stages judge them. An argument names a file in which to keep the records, or find them.
 """
 
 import itertools
 import json
-import shutil
+import random
 import statistics
-import subprocess
 import sys
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-import machmeter
-from machmeter import judge
-from machmeter.asv_glue.project import ASV, register_machine
-from machmeter.core import Method
-from machmeter.gpu import torch_private
+from machmeter import Implementation, judge
+from machmeter.gate.stages import Gate
+from machmeter.gate.verdicts import Thresholds
 from machmeter.results.compare import variation
-from machmeter.results.store import Store
+from machmeter.results.record import Record
+from machmeter.results.rows import RowName
+from machmeter.runner.jobs import Runner
 from machmeter.runner.worker import isolated
+from studies import planted_suite
 from studies.markdown import markdown
 
-ROOT = Path(__file__).resolve().parent.parent
-SLOWDOWN = 0.01
-SPIN_CYCLES = 20_000
-Series = dict[str, list[float]]  # one median a process, by class, case and implementation
+SLOWDOWN, A_SIDE = 0.01, 5
+UNCHANGED_ROUNDS = 14  # what the gate uses up to its first planned look
+DEALS = 1000
+SUITES = {each.__name__: each() for each in planted_suite.SUITES}
+Series = dict[str, list[Record]]  # a record for each round, by class, case and implementation
 
 
-def calibrate_spin() -> dict[str, float]:
-    empty = machmeter.measure(lambda: torch_private.spin(0)).median
-    spin = machmeter.measure(lambda: torch_private.spin(SPIN_CYCLES)).median
-    return {"empty": empty, "hertz": SPIN_CYCLES / (spin - empty)}
+class Totals(NamedTuple):
+    found: float
+    """This is the share of planted slowdowns that are found in graph rows."""
+    false_alarms: int
+    trials: int
 
 
-def make_repository(root: Path) -> None:
-    shutil.copytree(ROOT / "kernels", root / "kernels", ignore=shutil.ignore_patterns("build"))
-    shutil.copy(ROOT / "asv.conf.json", root)
-    (root / "benchmarks").mkdir()
-    (root / "benchmarks" / "__init__.py").touch()
-    shutil.copy(ROOT / "studies" / "planted_suite.py", root / "benchmarks" / "planted.py")
-    subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
+def measure_rounds(rounds: int, plant: planted_suite.Plant) -> Series:
+    def find(suite: str, name: str) -> Implementation:
+        planted_suite.PLANT.update(plant)
+        return SUITES[suite].by_name[name]
 
-
-def run_commit(root: Path, plant: object, rounds: int, selection: str) -> Series:
-    def git(*arguments: str) -> str:
-        identity = ["-c", "user.name=machmeter", "-c", "user.email=machmeter@example.com"]
-        return subprocess.check_output(["git", *identity, *arguments], cwd=root, text=True).strip()
-
-    source = f"def plant():\n    return {json.dumps(plant)}\n"
-    (root / "kernels" / "machmeter_kernels" / "plant.py").write_text(source)
-    git("add", "kernels")
-    git("commit", "--quiet", "--no-gpg-sign", "-m", "Plant")
-    command = [*ASV, "run", "--record-samples", "-a", f"rounds={rounds}", "-b", selection, "HEAD^!"]
-    subprocess.run(command, cwd=root, check=True, stdout=sys.stderr)
-
-    head = git("rev-parse", "HEAD")
-    store, series = Store(root / ".asv" / "results"), defaultdict(list)
-    for record in store.records(store.record_names(head)):
-        benchmark, case, name = record.job.key
-        series[f"{benchmark.split('.')[1]} {case} {name}"].append(statistics.median(record.samples))
-    print(json.dumps(series), file=sys.stderr)
+    rows = [(n, *row) for n, suite in SUITES.items() for row in itertools.product(*suite.params)]
+    rows = [row for row in rows if not (plant and row[0].startswith("Host"))]
+    series = defaultdict(list)
+    with closing(Runner(find)) as runner:
+        for _, (suite, case, name) in itertools.product(range(rounds), rows):
+            if not (record := runner.run(SUITES[suite].job(case, name), suite, name)).seconds:
+                sys.exit(f"{suite} {case} {name}: {record.message}")
+            series[f"{suite} {case} {name}"].append(replace(record, time="measured"))
     return series
 
 
-def splits(times: Sequence[float]) -> Iterator[tuple[list[float], list[float]]]:
-    """Every way to deal the processes into a base and a head of equal size."""
-    for chosen in itertools.combinations(range(len(times)), len(times) // 2):
-        yield [times[i] for i in chosen], [t for i, t in enumerate(times) if i not in chosen]
-
-
-def count_slower(name: str, pairs: Iterable[tuple[Sequence[float], Sequence[float]]]) -> int:
-    method: Method = "gated" if name.startswith("Gated") else "graph"
-    return sum(judge(*pair, SLOWDOWN, method).outcome == "slower" for pair in pairs)
-
-
-def report(base: Series, planted: Series) -> None:
-    rows, found, alarms, comparisons = [], [], 0, 0
-    for name, head in planted.items():
-        pairs = list(splits(base[name]))
-        hits = count_slower(name, ((half, head) for half, _ in pairs))
-        scaled = count_slower(
-            name, ((half, [t * (1 + SLOWDOWN) for t in other]) for half, other in pairs)
+def measure_all(kept: Path | None) -> tuple[Series, Series]:
+    if kept and kept.exists():
+        base, planted = (
+            {name: list(map(Record.from_json, records)) for name, records in side.items()}
+            for side in json.loads(kept.read_bytes())
         )
-        found.append((hits / len(pairs), scaled / len(pairs)))
-        alarms += (own_alarms := count_slower(name, pairs))
-        comparisons += len(pairs)
+        return base, planted
+    base = measure_rounds(UNCHANGED_ROUNDS, {})
+    extra = {
+        name.partition(" ")[2]: SLOWDOWN * statistics.median(times(base[name])) for name in base
+    }
+    planted = measure_rounds(A_SIDE, extra | isolated(planted_suite.calibrate_spin, 60))
+    if kept:
+        kept.write_text(json.dumps([base, planted], default=Record.to_json), encoding="utf-8")
+    return base, planted
+
+
+def times(records: Sequence[Record]) -> list[float]:
+    return [each.seconds for each in records if each.seconds]
+
+
+def gates_verdicts(records: Sequence[Record], factor: float) -> Counter[str]:
+    """The head's times are multiplied by the factor."""
+    chance, found, deck = random.Random(0), Counter[str](), list[Record]()
+
+    def deal(rows: Sequence[RowName]) -> list[tuple[Record, Record]]:
+        deck[:] = deck or chance.sample(records, len(records))
+        base, head = deck.pop(), deck.pop()
+        return [(base, replace(head, seconds=factor * (head.seconds or 0)))]
+
+    for _ in range(DEALS):
+        deck.clear()
+        ((finding, _),) = Gate(Thresholds(), A_SIDE).decide([RowName("", ())], deal)
+        assert finding
+        found.update([finding.verdict, *["blocked"] * bool(finding.faults)])
+    return found
+
+
+def halves(records: Sequence[Record]) -> Iterator[tuple[list[float], list[float]]]:
+    chance = random.Random(0)
+    for _ in range(DEALS):
+        dealt = chance.sample(times(records), 2 * A_SIDE)
+        yield dealt[:A_SIDE], dealt[A_SIDE:]
+
+
+def report(base: Series, planted: Series) -> Totals:
+    rows, found, alarms = [], [], 0
+    for name, records in planted.items():
+        before, after, method = times(base[name]), times(records), records[0].method or "host"
+        outcomes = (judge(half, after, SLOWDOWN, method).outcome for half, _ in halves(base[name]))
+        share = Counter(outcomes)["slower"] / DEALS
+        found += [share] * (method == "graph")
+        unchanged, slowed = (gates_verdicts(base[name], each) for each in (1, 1 + SLOWDOWN))
+        alarms += unchanged["blocked"]
         rows.append(
-            [name, f"{statistics.median(base[name]) * 1e6:.2f}", f"{variation(base[name]):.2%}",
-             str(own_alarms), f"{judge(base[name], head).change:.2%}",
-             *(f"{share:.0%}" for share in found[-1])]
+            [name, method, f"{statistics.median(before) * 1e6:.2f}", f"{variation(before):.2%}",
+             f"{judge(before, after).change:.2%}", f"{share:.0%}", str(unchanged["blocked"]),
+             str(unchanged["unsure"]), str(slowed["slower"]), str(slowed["same"])]
         )  # fmt: skip
-    headings = ["µs", "CV", "false alarms", "planted", "found", "found at exactly 1%"]
-    print(markdown(rows, ["device time", *headings]))
-    noise = [variation(base[name]) for name in planted]
-    real, exact = map(statistics.fmean, zip(*found, strict=True))
-    print(f"\nCV: median {statistics.median(noise):.2%}, worst {max(noise):.2%}.")
-    print(f"False alarms: {alarms} in {comparisons} comparisons.")
-    print(f"Found: {real:.1%} of planted slowdowns, and {exact:.1%} at exactly 1%.")
+    by_gate = ["unchanged: blocked", "unsure", "exactly 1%: slower", "same"]
+    print(markdown(rows, ["device time", "method", "µs", "CV", "planted", "found", *by_gate]))
 
     rows = []
     for name in sorted(base.keys() - planted.keys()):
-        times = base[name]
         # Half the threshold must exceed any difference that chance made between two halves.
-        needed = 2 * max(judge(*pair).change for pair in splits(times))
-        median = statistics.median(times)
-        rows.append([name, f"{median * 1e6:.2f}", f"{variation(times):.2%}", f"{needed:.0%}"])
+        needed = 2 * max(judge(*pair).change for pair in halves(base[name]))
+        own = times(base[name])
+        rows.append(
+            [name, f"{statistics.median(own) * 1e6:.2f}", f"{variation(own):.2%}", f"{needed:.0%}"]
+        )
     print(markdown(rows, ["host clock", "µs", "CV", "threshold needed"]))
-
-
-def main(processes: int) -> None:
-    register_machine()
-    spin = isolated(calibrate_spin, timeout=60)
-    with tempfile.TemporaryDirectory() as folder:
-        make_repository(root := Path(folder))
-        base = run_commit(root, {"seconds": {}}, 2 * processes, selection=".")
-        extra = {name.partition(" ")[2]: SLOWDOWN * statistics.median(base[name]) for name in base}
-        planted = run_commit(root, {"seconds": extra, **spin}, processes, selection="Hot|Cold")
-    report(base, planted)
+    return Totals(statistics.fmean(found), alarms, DEALS * len(planted))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    print(report(*measure_all(Path(sys.argv[1]) if sys.argv[1:] else None)))

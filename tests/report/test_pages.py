@@ -191,6 +191,19 @@ def test_asvs_pages_lead_to_the_overview_and_each_cell_back_to_its_graph(page, s
     ]
 
 
+@pytest.mark.usefixtures("with_asvs_libraries")
+@pytest.mark.parametrize(("series", "value"), [("host_seconds", 1e-8), ("extra_bytes", 0)])
+def test_asv_graphs_host_time_and_memory(page, site, series, value):
+    name = f"matmul.Class0.track_{series}"
+    graphs = [json.loads(p.read_bytes()) for p in site.html.glob(f"graphs/*/*/**/{name}.json")]
+    points = [point for graph in graphs for _, point in graph]
+    assert len(points) == len(site.commits[histories.METHOD :])  # as for the device time
+    assert all(point[:2] == [value, value] and point[3] is None for point in points)
+    page.goto(f"{site.url}index.html")
+    page.locator(f'a[href="#{name}"]').first.click()
+    expect(page.locator("#main-graph canvas").first).to_be_visible()
+
+
 def test_each_machine_has_its_page(page, site):
     page.goto(f"{site.url}overview/index.html")
     page.locator("#tracks").get_by_role("link", name="other").click()

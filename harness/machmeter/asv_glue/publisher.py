@@ -5,6 +5,7 @@ from typing import Any
 
 from asv.publishing import OutputPublisher
 
+from machmeter.asv_glue.cost_graphs import add_cost_graphs
 from machmeter.results.commits import Repository
 from machmeter.results.history import load_tracks
 from machmeter.results.store import Store
@@ -36,6 +37,7 @@ class Overview(OutputPublisher):
         tracks = load_tracks(Store(conf.results_dir), repository, only=shown)
         project = Project(conf.project, repository.branches, benchmarks, conf.show_commit_url)
         write_overview(Path(conf.html_dir, "overview"), project, tracks)
+        add_cost_graphs(conf.html_dir, tracks, benchmarks, graphs, revisions)
         index = Path(conf.html_dir, "index.html")
         page = index.read_text(encoding="utf-8")
         page = page.replace(LAST_LINK, OUR_LINK + LAST_LINK).replace(ON_FAILURE, TO_OVERVIEW)

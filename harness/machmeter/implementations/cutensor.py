@@ -19,7 +19,7 @@ from machmeter.implementations.libraries import require_cutensor, require_gpu
 from machmeter.implementations.registry import implementation
 from machmeter.implementations.sharing import shared
 from machmeter.operations import product_probes, products
-from machmeter.operations.equations import is_pairwise, terms_of
+from machmeter.operations.equations import terms_of
 
 DEFAULT_CACHE_CAPACITY = 64
 WIDEST_ALIGNMENT = 256
@@ -206,9 +206,11 @@ def rounds_its_partial_sums(case: Case, tensors: Sequence[torch.Tensor], run: Ca
 
     It has no setting against that and does not report it, so its answer has to show it.
     """
-    if case.torch_dtype.itemsize > 2 or not is_pairwise(case):
-        return False
     *inputs, out = tensors
+    if case.torch_dtype.itemsize > 2 or inputs[2:]:
+        return False
+    if not inputs[1:]:  # a reduction keeps its partial sums in the output's type
+        return True
     probe, generator = product_probes.large_integers(case), torch.Generator(out.device)
     for place, tensor in enumerate(inputs):  # the validator fills them anew for each check
         probe.fill(place, tensor, generator.manual_seed(place))

@@ -72,8 +72,8 @@ def _float8(case: Case, a: Tensor, b: Tensor, out: Tensor, left: dict[str, Any])
         raise Unavailable("torch's float8 matmul is run on whole, aligned matrices only")
     if out.is_cuda and a.dtype == b.dtype == torch.float8_e5m2:
         raise Unavailable("cuBLASLt cannot multiply two float8_e5m2 matrices; give b_dtype")
-    if out.is_cuda and case.scales == "row" and out.dtype != torch.bfloat16:
-        raise Unavailable("torch's float8 matmul with scales by row gives bfloat16 only")
+    if out.is_cuda and case.scales == "row" and out.dtype == torch.float32:
+        raise Unavailable("torch's float8 matmul with scales by row gives half precision only")
     one = torch.ones((), device=out.device)
     scales = left.get("scale_a", one), left.get("scale_b", one)
     is_fused = out.dtype != torch.float32 and "alpha" not in left

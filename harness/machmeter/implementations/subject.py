@@ -64,7 +64,7 @@ def note_globals() -> None:
         _SEEN.add(name)
         origin = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
         is_library = origin.startswith(libraries) or "-packages" in origin
-        if origin.startswith(installed) or (origin.startswith(os.sep) and not is_library):
+        if origin.endswith(".py") and (origin.startswith(installed) or not is_library):
             _GLOBALS[name] = _plain_globals(name)
 
 
