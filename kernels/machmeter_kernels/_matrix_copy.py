@@ -11,6 +11,7 @@ from machmeter_kernels._alignment import (
     rows_end_aligned,
     rows_start_aligned,
 )
+from machmeter_kernels._launches import launch
 from machmeter_kernels._shifted_transpose import suits_shifting, transpose_shifted
 
 TRANSPOSING_SIDE = 64
@@ -35,7 +36,8 @@ def copy_rows(src: torch.Tensor, out: torch.Tensor) -> None:
         tile_columns = min(area, triton.next_power_of_2(columns))
         tile_rows, warps = area // tile_columns, 4
     tiles_across = triton.cdiv(columns, tile_columns)  # tl.cdiv would overflow just under 2³¹
-    _copy_tile[(triton.cdiv(rows, tile_rows) * tiles_across,)](
+    launch(
+        _copy_tile, (triton.cdiv(rows, tile_rows) * tiles_across,),
         src, out, rows, src.shape[1], columns, tiles_across, *src.stride(), *out.stride(),
         multiples(src), multiples(out), tile_rows, tile_columns,
         MASK_EDGES_ONLY=aligned and not all(map(rows_end_aligned, lines)),

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from machmeter_kernels._alignment import elements, has_wide_rows, inside, multiples
+from machmeter_kernels._launches import launch
 from machmeter_kernels._split_k import split_depth, sum_type, summed_into
 from machmeter_kernels._tiles import choose_tiles
 
@@ -19,7 +20,8 @@ def multiply_portably(
     tiles = choose_tiles(m, n, k, out.dtype, out.device, tf32=tf32, wide_loads=wide)
     depth = split_depth(m, n, k, tiles, out.dtype, out.device)
     with summed_into(out, triton.cdiv(k, depth)) as sums:
-        _multiply_tile[(tiles.covering(m, n), len(sums))](
+        launch(
+            _multiply_tile, (tiles.covering(m, n), len(sums)),
             a, b, sums, m, n, k, depth, *a.shape, *b.shape,
             *a.stride(), *b.stride(), *sums.stride(),
             multiples(a), multiples(b), multiples(sums[0]), tiles.m, tiles.n, tiles.k, BAND_TILES,

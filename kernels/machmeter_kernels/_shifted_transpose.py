@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from machmeter_kernels._alignment import ACCESS_BYTES, multiple
+from machmeter_kernels._launches import launch
 from machmeter_kernels._modes import LARGEST_INT32_INDEX
 
 # A tile reads LENGTH elements from each of its lines of the source, and has lines enough for
@@ -41,7 +42,8 @@ def transpose_shifted(src: torch.Tensor, out: torch.Tensor) -> None:
         n // out.element_size() for n in (ACCESS_BYTES, SECTOR_BYTES, ROW_BYTES)
     )
     tiles_across = triton.cdiv(columns + sector - width, lines - sector)
-    _shift_tile[(triton.cdiv(rows, LENGTH - width) * tiles_across,)](
+    launch(
+        _shift_tile, (triton.cdiv(rows, LENGTH - width) * tiles_across,),
         src, out, rows, columns, src.stride(1), out.stride(0), tiles_across,
         width, sector, lines, LENGTH, num_warps=8,
     )  # fmt: skip

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from machmeter_kernels._gpu import limits
+from machmeter_kernels._launches import launch
 from machmeter_kernels._tiles import Tiles
 
 FULL_ENOUGH_SHARE = 0.8  # beyond it, the reduction costs more than split-K saves
@@ -61,9 +62,10 @@ def summed_into(out: torch.Tensor, count: int) -> Iterator[torch.Tensor]:
 
 def reduce_splits(splits: torch.Tensor, out: torch.Tensor) -> None:
     """Set the matrix `out` to the sum of the contiguous `splits` over their first axis."""
-    _add_block[(triton.cdiv(out.numel(), BLOCK),)](
-        splits, out, len(splits), out.numel(), out.shape[1], *out.stride(), BLOCK
-    )
+    launch(
+        _add_block, (triton.cdiv(out.numel(), BLOCK),),
+        splits, out, len(splits), out.numel(), out.shape[1], *out.stride(), BLOCK,
+    )  # fmt: skip
 
 
 @triton.jit

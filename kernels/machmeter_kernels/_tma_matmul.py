@@ -13,6 +13,7 @@ from machmeter_kernels._alignment import (
     rows_start_aligned,
 )
 from machmeter_kernels._gpu import limits
+from machmeter_kernels._launches import launch
 from machmeter_kernels._split_k import split_depth, summed_into
 from machmeter_kernels._tiles import Tiles
 from machmeter_kernels._tma_tiles import LARGEST, WGMMA_ROWS, choose_tma_tiles
@@ -46,12 +47,15 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
     blocks = limits(out.device).sms
     if _suits_persistence(out, tiles, blocks):
         halves = _describe(out, tiles.m, tiles.n // 2)
-        _multiply_persistent[(blocks,)](*factors, halves, *sizes, blocks, *constants, **options)
+        launch(
+            _multiply_persistent, (blocks,), *factors, halves, *sizes, blocks, *constants, **options
+        )
         return
     with summed_into(out, triton.cdiv(k, depth)) as sums:
-        _multiply_fetched_tile[(tiles.covering(m, n), len(sums))](
-            *factors, sums, *sizes, *sums.stride(), multiples(sums[0]), *constants, **options
-        )
+        launch(
+            _multiply_fetched_tile, (tiles.covering(m, n), len(sums)),
+            *factors, sums, *sizes, *sums.stride(), multiples(sums[0]), *constants, **options,
+        )  # fmt: skip
 
 
 def _suits_persistence(out: torch.Tensor, tiles: Tiles, blocks: int) -> bool:

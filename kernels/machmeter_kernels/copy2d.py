@@ -3,11 +3,24 @@
 import torch
 
 from machmeter_kernels._checks import check_operands
+from machmeter_kernels._launches import run_planned
 from machmeter_kernels._matrix_copy import copy_rows
 
 
 def copy2d(src: torch.Tensor, out: torch.Tensor) -> None:
     """Set `out[i, j] = src[i, j]`. The two must not overlap."""
+    if torch.compiler.is_compiling():
+        _operator(src, out)
+    else:
+        run_planned(_copy2d, [src, out])
+
+
+@torch.library.custom_op("machmeter_kernels::copy2d", mutates_args=["out"])
+def _operator(src: torch.Tensor, out: torch.Tensor) -> None:
+    run_planned(_copy2d, [src, out])
+
+
+def _copy2d(src: torch.Tensor, out: torch.Tensor) -> None:
     check_operands(src, out=out)
     if src.ndim != 2 or src.shape != out.shape:
         raise ValueError(f"cannot copy {tuple(src.shape)} to {tuple(out.shape)} as matrices")

@@ -19,3 +19,14 @@ def quicker_interpreter(monkeypatch):
 
     monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+
+
+@pytest.fixture(autouse=True)
+def no_plans():
+    """Tests change the limits from which a plan is made."""
+    pytest.importorskip("triton")
+    from machmeter_kernels._launches import clear_plans
+
+    clear_plans()
+    yield
+    clear_plans()

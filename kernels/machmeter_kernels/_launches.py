@@ -1,0 +1,112 @@
+"""Remembers the launches of a call, and repeats them for later operands with the same signature.
+
+Choosing tiles and having Triton find its compiled kernel take ten times as long as a launch.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from machmeter_kernels._alignment import ACCESS_BYTES
+from machmeter_kernels._modes import MOST_PLANS
+
+Launch = tuple[Callable[..., None], list[Any]]  # a compiled kernel on its grid, and its arguments
+_this_thread = threading.local()
+
+
+class Plan:
+    """Holds no tensor, and is never changed, so any stream or thread can use it."""
+
+    def __init__(self, launches: Sequence[Launch], operands: Sequence[torch.Tensor]) -> None:
+        addresses = [each.data_ptr() for each in operands]
+        self._scratch_bytes: list[int] = []
+
+        def place_of(tensor: torch.Tensor) -> int:
+            """A view that reaches a kernel starts where its operand or its scratch buffer does."""
+            if tensor.data_ptr() not in addresses:
+                assert tensor.storage_offset() == 0
+                addresses.append(tensor.data_ptr())
+                self._scratch_bytes.append(tensor.untyped_storage().nbytes())
+            return addresses.index(tensor.data_ptr())
+
+        self._launches = []
+        for run, given in launches:
+            arguments, pointers, descriptors = list(given), [], []
+            for at, argument in enumerate(given):
+                if isinstance(argument, torch.Tensor):
+                    pointers.append((at, place_of(argument)))
+                    arguments[at] = None
+                elif isinstance(argument, TensorDescriptor):
+                    descriptors.append((at, place_of(argument.base)))
+                    arguments[at] = vars(argument) | {"base": None}
+            self._launches.append((run, arguments, pointers, descriptors))
+
+    def run(self, tensors: list[torch.Tensor], device: int) -> None:
+        for size in self._scratch_bytes:
+            tensors.append(torch.empty(size, dtype=torch.uint8, device=device))
+        stream = triton.runtime.driver.active.get_current_stream(device)
+        for run, template, pointers, descriptors in self._launches:
+            arguments = template.copy()
+            for at, place in pointers:
+                arguments[at] = tensors[place].data_ptr()
+            for at, place in descriptors:
+                arguments[at] = described = object.__new__(TensorDescriptor)  # checked already
+                vars(described).update(template[at], base=tensors[place])
+            run(*arguments, stream=stream)
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **options: object) -> None:
+    """This is `kernel[grid](...)`, for a function that `run_planned` calls."""
+    compiled = kernel[grid](*arguments, **options)
+    if (launches := getattr(_this_thread, "launches", None)) is not None:
+        by_name = (options[name] for name in kernel.arg_names[len(arguments) :])
+        launches.append((compiled[(*grid, 1, 1)[:3]], [*arguments, *by_name]))
+
+
+def run_planned(
+    function: Callable[..., None], tensors: list[torch.Tensor], *settings: Hashable
+) -> None:
+    """Has the effect of `function(*tensors, *settings)`, whose only work is through `launch`."""
+    if not tensors[0].is_cuda:
+        function(*tensors, *settings)
+        return
+    if (device := tensors[0].get_device()) != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            run_planned(function, tensors, *settings)
+        return
+    addresses = [each.data_ptr() for each in tensors]
+    signature = [
+        (
+            each.shape,
+            each.stride(),
+            each.dtype,
+            each.get_device(),
+            at % ACCESS_BYTES,
+            addresses.index(at),
+        )
+        for each, at in zip(tensors, addresses, strict=True)
+    ]
+    if plans := _plans_for(function, *settings, *signature):
+        plans[0].run(tensors, device)
+        return
+    _this_thread.launches = launches = list[Launch]()
+    try:
+        function(*tensors, *settings)
+    finally:
+        del _this_thread.launches
+    if launches:  # an empty case is left to torch
+        plans.append(Plan(launches, tensors))
+
+
+@functools.lru_cache(MOST_PLANS)
+def _plans_for(*signature: Hashable) -> list[Plan]:
+    """The list is empty until a call with this signature has succeeded."""
+    return []
+
+
+clear_plans = _plans_for.cache_clear

@@ -1,0 +1,96 @@
+"""A later call repeats the first one's launches, whatever else differs."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from support import integers
+
+pytest.importorskip("triton")
+
+from machmeter_kernels import _launches
+from machmeter_kernels.copy2d import copy2d
+from machmeter_kernels.matmul import matmul
+
+SHAPES = {
+    "portable": (67, 131, 45),
+    "TMA": (136, 200, 72),
+    "split-K": (8, 4200, 80),
+    "persistent": (4088, 8, 2040),
+    "packed": (649, 651, 653),
+}
+
+
+def operands(m, k, n, offset=0, seed=0):
+    def matrix(rows, columns):
+        values = integers(offset + rows * columns + seed, device="cuda").half()
+        return values[offset:][: rows * columns].view(rows, columns)
+
+    return matrix(m, k), matrix(k, n), matrix(m, n)
+
+
+def assert_multiplies(a, b, out, function=matmul):
+    function(a, b, out)
+    assert torch.equal(out, (a.double() @ b.double()).to(out.dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("path", SHAPES)
+def test_new_operands_are_right_at_any_alignment(path):
+    held = [operands(*SHAPES[path], at, seed) for seed, at in enumerate((0, 0, 1, 8, 1))]
+    for each in held:
+        assert_multiplies(*each)
+    assert _launches._plans_for.cache_info()[:2] == (3, 2)  # hits and misses
+
+
+@pytest.mark.gpu
+def test_a_plan_for_one_tensor_given_twice_is_not_used_for_two():
+    a, b, out = operands(64, 64, 64)
+    for second in (a, b.flip(0), a):
+        assert_multiplies(a, second, out)
+
+
+@pytest.mark.gpu
+def test_threads_share_a_plan_on_streams_of_their_own():
+    def work(seed):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for each in range(20):
+                assert_multiplies(*operands(*SHAPES["split-K"], seed=seed + each))
+
+    work(0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@pytest.mark.gpu
+def test_a_plan_keeps_no_tensor_alive():
+    tensors = operands(*SHAPES["TMA"])
+    matmul(*tensors)
+    storages = [weakref.ref(each.untyped_storage()) for each in tensors]
+    del tensors
+    gc.collect()
+    assert [each() for each in storages] == [None] * 3
+
+
+@pytest.mark.gpu
+def test_a_graph_holds_a_planned_call_and_its_scratch_memory():
+    a, b, out = operands(*SHAPES["packed"])
+    matmul(a, b, out)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        matmul(a, b, out)
+    assert_multiplies(a.neg_(), b, out, lambda *_: graph.replay())
+
+
+def test_torch_compile_takes_them_whole(triton_device):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def transposed_product(a, b):
+        product, out = a.new_empty(len(a), b.shape[1]), a.new_empty(b.shape[1], len(a))
+        matmul(a + 1, b, product)
+        copy2d(product.T, out)
+        return out
+
+    a, b = integers(24, 40, device=triton_device), integers(40, 8, device=triton_device)
+    assert torch.equal(transposed_product(a, b), ((a + 1) @ b).T)
