@@ -16,7 +16,7 @@ from torch.profiler import ProfilerActivity, profile
 import machmeter
 from machmeter.core import Cache, Call, Measurement
 from machmeter.gpu.driver import bindings, call_driver
-from machmeter.gpu.persisting import close_window
+from machmeter.gpu.persisting import close_window, release_lines
 from machmeter.runner.versions import gpu_versions
 from machmeter.runner.worker import isolated
 from studies.markdown import markdown
@@ -76,7 +76,7 @@ def persisting_l2() -> Hard:
         call_driver("cuStreamSetAttribute", stream, attribute, value)
         x.sum()
 
-    return Hard(call, "cold", plain=x.sum)
+    return Hard(call, "cold")
 
 
 def residual_add(*, with_reset: bool) -> Hard:
@@ -105,6 +105,7 @@ def cupti_seconds(hard: Hard) -> float:
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(CUPTI_CALLS):
             (hard.reset or int)()
+            release_lines()
             filler.zero_()
             torch.cuda._sleep(0)  # it marks where the call begins
             (hard.plain or hard.call)()

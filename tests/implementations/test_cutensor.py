@@ -70,7 +70,7 @@ def test_einsums_pass_where_a_library_applies_and_skip_elsewhere(
 ):
     case = contraction_case(equation, precision, **dict.fromkeys(filter(str.isalpha, equation), 32))
     for name in ("cutensor", "nvmath"):
-        if name in names:
+        if name in names and not (equation in ("ijk->j", "ij->") and "16" in precision):
             assert measured(case, name, "cuda").median > 0
         else:
             with pytest.raises(Unavailable):

@@ -13,10 +13,11 @@ from machmeter.core import flags
 from machmeter.gpu.device import timing_stream
 from machmeter.gpu.driver import bindings, call_driver
 from machmeter.gpu.nvml import top_speeds
-from machmeter.timing import host
+from machmeter.timing import host, launches
 from machmeter.timing.capture import capture
 from machmeter.timing.cross_check import explain
 from machmeter.timing.in_place import changes_its_inputs
+from machmeter.timing.launches import Launches, empty_kernel
 
 
 @pytest.mark.parametrize(
@@ -173,3 +174,29 @@ def test_memory_stays_flat_over_a_hundred_measurements(capturable):
     first, *_, last = (in_use() for _ in range(100))
     assert last[0] <= first[0]
     assert last[1] <= first[1] + 2**25
+
+
+@pytest.mark.gpu
+def test_a_graph_is_a_chain_only_if_its_kernels_follow_each_other():
+    side = torch.cuda.Stream()
+
+    def forked():
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            empty_kernel()
+        empty_kernel()
+        torch.cuda.current_stream().wait_stream(side)
+
+    with timing_stream():
+        chain = Launches.of_graph(capture([empty_kernel] * 12), number=4)
+        branching = Launches.of_graph(capture([forked] * 4), number=4)
+    assert (chain.inner_gaps, branching.inner_gaps) == (2, 0)
+
+
+def test_growth_of_the_gap_is_noticed_once_and_a_disturbance_counts_for_little(monkeypatch):
+    readings = iter([8.1e-7, 8e-7, 9.8e-7, 9.81e-7, 5e-5])
+    monkeypatch.setattr(launches, "_empty_kernels", lambda *arguments: None)
+    monkeypatch.setattr(launches, "_typical", lambda *arguments: next(readings))
+    gap = launches.Gap()
+    seen = [(gap.has_changed(), round(gap.growth * 1e9)) for _ in range(4)]
+    assert (seen, gap.least) == ([(False, 0), (True, 180), (False, 181), (True, 300)], 8e-7)

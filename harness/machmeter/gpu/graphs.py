@@ -71,16 +71,30 @@ def last_nodes(stream: int) -> set[int]:
     return set(map(int, call_driver("cuStreamGetCaptureInfo", stream)[3] or ()))
 
 
+def chain_length(graph: int) -> int:
+    """How many nodes each wait for the whole of the one before, or 0 if the graph branches."""
+    edges = _edges(graph)
+    is_chain = len({int(source) for source, _, _ in edges}) == len(edges) == node_count(graph) - 1
+    return 1 + sum(not data.type for _, _, data in edges) if is_chain else 0
+
+
 def wait_in_full_for(graph: int, nodes: Container[int]) -> None:
     """Replaces each programmatic edge that leaves one of the nodes with an ordinary one."""
-    if not driver_is_at_least(EDGE_DATA_SINCE):
-        return
-    suffix = "_v2" if hasattr(bindings(), "cuGraphGetEdges_v2") else ""  # as CUDA 12 names them
-    if not (count := call_driver(f"cuGraphGetEdges{suffix}", graph)[-1]):
-        return
-    *edges, _ = call_driver(f"cuGraphGetEdges{suffix}", graph, count)
-    for source, target, data in zip(*edges, strict=True):
+    for source, target, data in _edges(graph):
         if data.type and int(source) in nodes:
             edge = graph, [source], [target]
-            call_driver(f"cuGraphRemoveDependencies{suffix}", *edge, [data], 1)
-            call_driver(f"cuGraphAddDependencies{suffix}", *edge, [type(data)()], 1)
+            call_driver(_with_edge_data("cuGraphRemoveDependencies"), *edge, [data], 1)
+            call_driver(_with_edge_data("cuGraphAddDependencies"), *edge, [type(data)()], 1)
+
+
+def _edges(graph: int) -> list[tuple[Any, Any, Any]]:
+    """Each has its source, its target and its kind. An older driver gives none."""
+    function = _with_edge_data("cuGraphGetEdges")
+    if not (driver_is_at_least(EDGE_DATA_SINCE) and (count := call_driver(function, graph)[-1])):
+        return []
+    sources, targets, data, _ = call_driver(function, graph, count)
+    return list(zip(sources, targets, data, strict=True))
+
+
+def _with_edge_data(function: str) -> str:
+    return f"{function}_v2" if hasattr(bindings(), f"{function}_v2") else function  # in CUDA 12

@@ -190,6 +190,8 @@ _shared_plan = shared(Planned)
 @contextmanager
 def with_cutensor(case: Case, *tensors: torch.Tensor) -> Iterator[Call]:
     problem = describe(case, tensors)
+    if len(tensors) == 2 and not problem.is_permutation and case.torch_dtype.itemsize == 2:
+        raise Unavailable("cuTENSOR's reductions round their partial sums to half precision")
     with _shared_plan(problem, tensors[-1].device) as planned:
         launch = launcher(problem, tensors, planned.workspace)
         handle = planned.planner.handle
@@ -207,10 +209,8 @@ def rounds_its_partial_sums(case: Case, tensors: Sequence[torch.Tensor], run: Ca
     It has no setting against that and does not report it, so its answer has to show it.
     """
     *inputs, out = tensors
-    if case.torch_dtype.itemsize > 2 or inputs[2:]:
+    if case.torch_dtype.itemsize > 2 or len(inputs) != 2:
         return False
-    if not inputs[1:]:  # a reduction keeps its partial sums in the output's type
-        return True
     probe, generator = product_probes.large_integers(case), torch.Generator(out.device)
     for place, tensor in enumerate(inputs):  # the validator fills them anew for each check
         probe.fill(place, tensor, generator.manual_seed(place))

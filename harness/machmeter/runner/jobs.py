@@ -4,19 +4,21 @@ import functools
 import gc
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from machmeter.core import Implementation, Job
 from machmeter.core.errors import Failed
 from machmeter.core.flags import FAILED_AFTER_OTHERS, TOO_LARGE, WRONG_AFTER_OTHERS
 from machmeter.gpu import arena
-from machmeter.gpu.device import choose_device
+from machmeter.gpu.device import choose_device, timing_stream
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.results.record import Record
 from machmeter.runner.attempt import attempt, record_of
 from machmeter.runner.residue import Residue
 from machmeter.runner.worker import Worker
+from machmeter.timing.blocking import QueueDrained
+from machmeter.timing.launches import gap
 
 
 class Runner:
@@ -86,8 +88,11 @@ class Runner:
 
         def find_and_begin() -> Implementation:
             found = self._find(*names)  # a user's file may still choose the GPU
-            if choose_device(job.device) == "cuda" and in_arena:
-                arena.reserve()
+            if choose_device(job.device) == "cuda":
+                if in_arena:
+                    arena.reserve()
+                with timing_stream(), suppress(QueueDrained):  # the timer would try again
+                    gap()
             residue.begin()
             return found
 

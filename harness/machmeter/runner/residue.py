@@ -17,6 +17,7 @@ from machmeter.implementations.subject import changed_global, note_globals
 
 # Libraries load their kernels and workspaces as they go, which takes some hundreds of megabytes.
 MOST_GPU_BYTES, MOST_HOST_BYTES = 2 * 2**30, 4 * 2**30
+IGNORED = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # importing torch's compiler sets these
 CONTEXT_LIMITS = ("STACK_SIZE", "MAX_L2_FETCH_GRANULARITY", "PERSISTING_L2_CACHE_SIZE")
 
 
@@ -49,7 +50,7 @@ class Residue:
 
 def _settings() -> dict[str, object]:
     settings: dict[str, object] = {
-        **{f"${name}": value for name, value in os.environ.items()},
+        **{f"${name}": value for name, value in os.environ.items() if name not in IGNORED},
         **torch_private.global_settings(),
         "the folder": Path.cwd(),
         "the threads": threading.active_count(),

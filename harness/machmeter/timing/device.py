@@ -15,7 +15,7 @@ from machmeter.gpu.nvml import worst_state
 from machmeter.timing.blocking import QueueDrained
 from machmeter.timing.cross_check import disagreement
 from machmeter.timing.host import time_on_host
-from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches
+from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches, gap
 from machmeter.timing.workload import Workload, run_all
 
 SHORTEST_KERNEL_SECONDS = 2e-7  # an empty one takes 0.5 µs
@@ -24,7 +24,10 @@ RETRY_PAUSES = (0.1, 0.4)
 
 def time_on_device(workload: Workload, *, allow_graph: bool = True) -> Measurement:
     with contextlib.suppress(QueueDrained):
-        launches, measurement = _cross_checked(Launcher(workload), allow_graph)
+        between_kernels, launcher = gap(), Launcher(workload)
+        launches, measurement = _cross_checked(launcher, allow_graph)
+        if between_kernels.has_changed():  # some samples may have had the old gap
+            launches, measurement = _cross_checked(launcher, allow_graph)
         if measurement.median >= SHORTEST_KERNEL_SECONDS:  # else it gives the GPU no work
             untimed = workload.calls[launches.number :]
             workload.after_timing(

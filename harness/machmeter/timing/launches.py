@@ -1,6 +1,8 @@
 """A sample's calls as they reach the GPU, and what that way of launching adds to their time."""
 
 import contextlib
+import functools
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -24,10 +26,48 @@ STEADY_CALLS = 128
 CALIBRATION_SAMPLES = 7
 REST_PER_BUSY_SECOND = 2
 LONGEST_REST_SECONDS = 0.1
+# The gap between kernels grows by 0.18 µs on an H100. Less is noise, and more is a disturbance.
+LEAST_GROWTH_SECONDS, MOST_GROWTH_SECONDS = 5e-8, 3e-7
 
 
 def empty_kernel() -> None:
     spin(0)
+
+
+class Gap:
+    """The time of an empty kernel in a long graph, which is the least that any kernel takes.
+
+    At some point in a process's life the driver makes it longer, for good and for every kernel.
+    Figures are given as they would be before that, so that they do not depend on what ran earlier.
+    """
+
+    def __init__(self) -> None:
+        self.least = self._latest = math.inf
+        self.has_changed()
+
+    def has_changed(self) -> bool:
+        """Measures it again."""
+        before, self._latest = (
+            self._latest,
+            _typical(_empty_kernels("graph", STEADY_CALLS), nothing),
+        )
+        self.least = min(self.least, self._latest)
+        return abs(self._latest - before) > LEAST_GROWTH_SECONDS
+
+    @property
+    def growth(self) -> float:
+        grown = self._latest - self.least
+        return min(grown, MOST_GROWTH_SECONDS) if grown > LEAST_GROWTH_SECONDS else 0
+
+
+def gap() -> Gap:
+    """The first call must be on the timing stream, and should come early in the process."""
+    return _gap_of(torch.cuda.current_device())
+
+
+@functools.cache
+def _gap_of(device_index: int) -> Gap:
+    return Gap()
 
 
 @dataclass(frozen=True)
@@ -40,6 +80,8 @@ class Launches:
     nodes: int = 0
     """In a graph, each call has this many."""
     has_memcpy: bool = False
+    inner_gaps: float = 0
+    """In a graph, each call has this many gaps between its own kernels."""
     before_check: Call = nothing
 
     @classmethod
@@ -48,7 +90,8 @@ class Launches:
             before()
             queueing = host_seconds([graph.replay])
         nodes = graphs.node_count(raw := graph.raw_cuda_graph()) // number
-        return cls("graph", [graph.replay], number, queueing, nodes, graphs.has_memcpy(raw, nodes))
+        has_memcpy, gaps = graphs.has_memcpy(raw, nodes), graphs.chain_length(raw) / number - 1
+        return cls("graph", [graph.replay], number, queueing, nodes, has_memcpy, max(gaps, 0))
 
     def seconds_a_call(self, before: Call = nothing) -> float:
         everywhere = self.method == "gated"  # all of a graph's work ends with it
@@ -70,7 +113,7 @@ class Launches:
         It is how much longer an empty kernel takes when launched like this than in a long graph.
         """
         alike = _empty_kernels(self.method, self.number)
-        return _typical(alike, before) - _typical(_empty_kernels("graph", STEADY_CALLS), nothing)
+        return _typical(alike, before) - gap().least + self.inner_gaps * gap().growth
 
 
 class Launcher:
