@@ -65,10 +65,14 @@ def measure_all(kept: Path | None) -> tuple[Series, Series]:
         )
         return base, planted
     base = measure_rounds(UNCHANGED_ROUNDS, {})
-    extra = {
-        name.partition(" ")[2]: SLOWDOWN * statistics.median(times(base[name])) for name in base
-    }
-    planted = measure_rounds(A_SIDE, extra | isolated(planted_suite.calibrate_spin, 60))
+    usual = {name: statistics.median(times(records)) for name, records in base.items()}
+    extra = {name.partition(" ")[2]: SLOWDOWN * seconds for name, seconds in usual.items()}
+    spin = isolated(planted_suite.calibrate_spin, 60)
+    # The spin overlaps some kernels' tails and delays others, so a first round corrects its length.
+    for name, records in measure_rounds(1, extra | spin).items():
+        row, got = name.partition(" ")[2], times(records)[0] - usual[name]
+        extra[row] = 2 * extra[row] - got if got < extra[row] else extra[row] ** 2 / got
+    planted = measure_rounds(A_SIDE, extra | spin)
     if kept:
         kept.write_text(json.dumps([base, planted], default=Record.to_json), encoding="utf-8")
     return base, planted

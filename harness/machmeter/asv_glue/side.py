@@ -58,10 +58,10 @@ def _discover(spawner: Any, listing: Path) -> dict[str, Any]:
         spawner.env.run(command, cwd=listing.parent, env=os.environ | spawner.env.env_vars)
     elif not is_imported:
         raise util.UserError(output)
-    elif (reply := spawner._send_command({"action": "discover", "result_file": str(listing)}))[
-        "errcode"
-    ]:
-        raise util.UserError(reply["out"])
+    else:
+        reply = spawner._send_command({"action": "discover", "result_file": str(listing)})
+        if reply["errcode"]:
+            raise util.UserError(reply["out"])
     return {each["name"]: each for each in json.loads(listing.read_bytes())}
 
 
@@ -78,11 +78,11 @@ if __name__ == "__main__":
     replies = os.dup(1)
     os.dup2(2, 1)
     log.enable()
-    log.set_level(logging.WARNING)  # the two sides would mix their lines
     try:
-        for _ in serve(*sys.argv[1:]):
-            log.flush()
-            os.write(replies, b"\n")
+        with log.set_level(logging.WARNING):  # the two sides would mix their lines
+            for _ in serve(*sys.argv[1:]):
+                log.flush()
+                os.write(replies, b"\n")
     except (util.UserError, util.ProcessError) as error:
         log.error(str(error))
         log.flush()

@@ -68,9 +68,8 @@ class Gate:
                 suspects[row] = nothing
         while suspects:
             suspects = self._after_a_round(suspects, measure)
-            for row in [
-                row for row, pair in suspects.items() if self._is_decided(first[row], pair)
-            ]:
+            decided = [row for row in suspects if self._is_decided(first[row], suspects[row])]
+            for row in decided:
                 finding = (pair := suspects.pop(row)).finding()
                 if finding and not finding.note and (failure := failure_in(first[row].head)):
                     finding = replace(finding, note=f"at first, {failure}")

@@ -47,10 +47,8 @@ class Gap:
 
     def has_changed(self) -> bool:
         """Measures it again."""
-        before, self._latest = (
-            self._latest,
-            _typical(_empty_kernels("graph", STEADY_CALLS), nothing),
-        )
+        before = self._latest
+        self._latest = _typical(_empty_kernels("graph", STEADY_CALLS), nothing)
         self.least = min(self.least, self._latest)
         return abs(self._latest - before) > LEAST_GROWTH_SECONDS
 
