@@ -241,6 +241,8 @@ def test_host_time_and_memory_have_verdicts_of_their_own(head, verdicts, status,
     assert (found.verdict, found.host_verdict, found.memory_verdict) == ("same", *verdicts)
     assert Summary([found], [], own_ran=True).status == status
     assert note in found.note
+    line = Summary([found], [], own_ran=True).line
+    assert line.endswith("(1 unsure of host time or memory)") == ("unsure" in verdicts)
     assert compared.is_clear() == (not note)
 
 

@@ -47,7 +47,9 @@ class Summary:
             if count := sum(cost in finding.faults for finding in self.findings):
                 line += f"; {count} with more {cost}"
         left_out = {
-            "unsure": sum(each.is_unsure for each in self.findings),
+            "unsure": counts["unsure"],
+            "unsure of host time or memory": sum(f.is_unsure for f in self.findings)
+            - counts["unsure"],
             "with no time at the base": counts["new"],
             "skipped": len(self.skipped),
         }

@@ -15,6 +15,7 @@ from machmeter.core.errors import BadInput, Unavailable, check_choice
 from machmeter.gpu.device import choose_device
 from machmeter.implementations import registered
 from machmeter.implementations.adapters import ADAPTERS
+from machmeter.implementations.subject import is_own
 from machmeter.runner.worker import isolated
 from machmeter.timing.measure import check_cache
 
@@ -96,10 +97,11 @@ class Request:
                 implementation=name,
                 iterations=counts.of_step(name) if overhead else None,
                 timeout=timeout + build_seconds,
+                own=own,
                 **{**self.family.settings, **settings},
             )
             for case in cases
-            for name, build_seconds in builds.items()
+            for name, (build_seconds, own) in builds.items()
         ]
 
     def implementation(self, name: str) -> Implementation:
@@ -107,7 +109,8 @@ class Request:
         load_files(self.files)
         return self.family.implementation(name)
 
-    def _builds_and_device(self) -> tuple[dict[str, float], str]:
+    def _builds_and_device(self) -> tuple[dict[str, tuple[float, bool]], str]:
+        """Gives each implementation's time to build, and whether it is the user's own."""
         load_files(self.files)
         chosen = list(map(self.family.implementation, self.names or self.family.default_names()))
         needs_cpu = all(ADAPTERS[each.arrays].devices == ("cpu",) for each in chosen)
@@ -118,4 +121,4 @@ class Request:
             if self.device:
                 raise BadInput(f"--device {self.device}: {absent}") from None
             device = "cuda"  # a class's rows skip, as they do in asv
-        return {each.name: each.build_seconds for each in chosen}, device
+        return {each.name: (each.build_seconds, is_own(each)) for each in chosen}, device
