@@ -34,7 +34,9 @@ class Server:
         self._folder, self._scratch = folder, scratch
 
     def preimport(self) -> None:
-        found = list(disc_benchmarks(self._folder, ignore_import_errors=True))
+        found = []
+        with contextlib.suppress(Exception):  # it comes again when a row is run or listed
+            found = list(disc_benchmarks(self._folder, ignore_import_errors=True))
         # These import torch, which the benchmarks may have had to configure first.
         from machmeter.runner.jobs import Runner
         from machmeter.runner.suite import has_no_hooks
@@ -102,8 +104,6 @@ def serve(folder: str, address: str) -> None:
                 log.seek(0)
                 out = log.read().decode(errors="replace")
                 log.truncate(0)
-                if action == "preimport" and status:
-                    return  # asv then fails every row, as it does when its own server dies
                 reply = json.dumps(
                     out if action == "preimport" else {"out": out, "errcode": status}
                 )
