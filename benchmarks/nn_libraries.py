@@ -75,6 +75,8 @@ def liger(name: str, first: Tensor, *rest: Any, **options: Any) -> Any:
 
 @functools.cache
 def _liger_functions() -> Any:
+    require("liger_kernel")
+    require("torch.distributed.tensor")  # 0.7.0 uses it, but leaves importing it to others
     return require("liger_kernel.transformers.functional")
 
 
