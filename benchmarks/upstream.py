@@ -13,6 +13,7 @@ class Hidet(Suite):
         *("torch", "cublas", "cublaslt", "cublaslt-best"),
         *("hidet-space0", "hidet-space1", "hidet-space2"),
         "machmeter",
+        *("hidet-sm90-space2", "hidet-sm90-shared-space2"),
     )
     cases = tuple(
         matmul_case(*shape, precision)

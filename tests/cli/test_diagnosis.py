@@ -1,6 +1,6 @@
 """What `doctor` makes of set-ups that are not at hand. Its run on a GPU is in test_bench.py."""
 
-import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -26,7 +26,7 @@ LISTED = "process 7, 3 MiB: results will be flagged as shared"
     ],
 )
 def test_a_container_never_says_that_the_gpu_is_free(monkeypatch, in_container, listed, lines):
-    ours = os.stat("/proc/self/ns/pid").st_ino
+    ours = Path("/proc/self/ns/pid").stat().st_ino
     monkeypatch.setattr(diagnosis, "HOST_PID_NAMESPACE", ours + in_container)
     monkeypatch.setattr(nvml, "processes", lambda uuid: listed)
     assert diagnosis._other_processes("u") == lines

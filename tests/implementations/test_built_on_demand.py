@@ -77,6 +77,17 @@ def test_hidet(precision):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("variant", hidet.IS_A_SHARED)
+def test_hidets_kernel_for_hopper(variant):
+    needs(require_nvcc)
+    needs(lambda: require("hidet"))
+    case, prepare = matmul_case(1024, 768, 3072, "float16"), hidet.in_space(0, variant)
+    measurement = needs(lambda: measured(case, prepare, "cuda"))
+    assert measurement.method == "graph"
+    assert measurement.details == {"solutions": 1, "candidate": 0}
+
+
+@pytest.mark.gpu
 def test_hidet_is_never_credited_with_its_call_to_cublas():
     needs(require_nvcc)
     needs(lambda: require("hidet"))

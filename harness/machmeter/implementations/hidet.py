@@ -17,17 +17,24 @@ from machmeter.implementations.tuning import fastest
 from machmeter.results.files import write_atomically
 
 BUILD_SECONDS_BY_SPACE = {0: 600, 1: 1800, 2: 7200}  # up to 701 kernels, on few cores
+HOPPER = (9, 0)
+# Its kernel for Hopper gives A to the tensor cores from registers, or from shared memory.
+IS_A_SHARED = {"sm90": False, "sm90-shared": True}
 
 
 @functools.cache
-def build(m: int, k: int, n: int, precision: str, space: int, capability: tuple[int, int]) -> Any:
+def build(
+    m: int, k: int, n: int, precision: str, space: int, capability: tuple[int, int], sm90: str = ""
+) -> Any:
     """Returns hidet's compiled task, which hidet keeps on disk."""
     hidet = require("hidet")
     require_nvcc()
     architecture = "sm_{}{}".format(*capability)
     if precision == "float16":
-        multiply = require("hidet.graph.ops.matmul.matmul_f16").matmul_f16
-        result = multiply(hidet.symbol([m, k], "float16"), hidet.symbol([k, n], "float16"))
+        name = "matmul_f16_sm90" if sm90 else "matmul_f16"
+        options = {"is_a_shared": IS_A_SHARED[sm90]} if sm90 else {}
+        factors = hidet.symbol([m, k], "float16"), hidet.symbol([k, n], "float16")
+        result = getattr(require(f"hidet.graph.ops.matmul.{name}"), name)(*factors, **options)
     else:
         factors = hidet.symbol([1, m, k], "float32"), hidet.symbol([1, k, n], "float32")
         result = require("hidet.graph.ops.matmul").cuda_batch_matmul(*factors, mma="mma")
@@ -56,7 +63,7 @@ def _choose(compiled: Any, kernels: Sequence[int], addresses: Sequence[int]) -> 
     return int(path.read_text())
 
 
-def _in_space(space: int) -> Prepare:
+def in_space(space: int, sm90: str = "") -> Prepare:
     def prepare(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
         require_gpu(out.is_cuda, "hidet")
         if case.precision not in ("float16", "tf32"):
@@ -66,7 +73,10 @@ def _in_space(space: int) -> Prepare:
         (m, k), n = a.shape, b.shape[1]
         if case.precision == "float16" and (k % 2 or n % 2):
             raise Unavailable("hidet's float16 kernel needs an even k and n")
-        compiled = build(m, k, n, case.precision, space, torch.cuda.get_device_capability())
+        capability = torch.cuda.get_device_capability()
+        if sm90 and (case.precision, capability) != ("float16", HOPPER):
+            raise Unavailable("hidet's sm90 kernel is run in float16 on Hopper only")
+        compiled = build(m, k, n, case.precision, space, capability, sm90)
         # Straight to the kernel, which runs on torch's stream: the task would allocate the output.
         addresses = [tensor.data_ptr() for tensor in (a, b, out)]
         if not (kernels := own_kernels(compiled)):
@@ -79,4 +89,7 @@ def _in_space(space: int) -> Prepare:
 
 
 for _space, _seconds in BUILD_SECONDS_BY_SPACE.items():
-    implementation("matmul", name=f"hidet-space{_space}", build_seconds=_seconds)(_in_space(_space))
+    implementation("matmul", name=f"hidet-space{_space}", build_seconds=_seconds)(in_space(_space))
+for _sm90 in IS_A_SHARED:
+    _name, _seconds = f"hidet-{_sm90}-space2", BUILD_SECONDS_BY_SPACE[2]
+    implementation("matmul", name=_name, build_seconds=_seconds)(in_space(2, _sm90))
