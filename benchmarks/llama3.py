@@ -9,7 +9,7 @@ DECODE_TOKENS = (1, 32)
 PREFILL_TOKENS = (2048, 8192)
 
 
-def layers(model: str, tokens: int, precision: str) -> list[Case]:
+def layers(model: str, tokens: int, precision: str, scales: str = "") -> list[Case]:
     hidden, feed_forward = MODELS[model]
     widths = {
         "qkv": (hidden, hidden + 2 * KEY_WIDTH),
@@ -20,6 +20,6 @@ def layers(model: str, tokens: int, precision: str) -> list[Case]:
     if tokens in DECODE_TOKENS:  # a prefill needs logits for its last token only
         widths["lm_head"] = (hidden, VOCABULARY)
     return [
-        matmul_case(tokens, k, n, precision, "NT", name=f"{model}-{layer}")
+        matmul_case(tokens, k, n, precision, "NT", name=f"{model}-{layer}", scales=scales)
         for layer, (k, n) in widths.items()
     ]

@@ -32,7 +32,7 @@ class Llama3(Suite):
 
 class Float8(Suite):
     cache = "cold"
-    implementations = ("torch", "cublaslt", "cublaslt-best")
+    implementations = ("torch", "cublaslt", "cublaslt-best", "machmeter")
     cases = (
         matmul_case(4096, 4096, 4096, "float8_e4m3", "NT"),
         *llama3.layers("8b", 32, "float8_e4m3"),

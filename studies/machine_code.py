@@ -18,6 +18,7 @@ from triton.backends.compiler import GPUTarget
 
 from machmeter import Case
 from machmeter.cli.bench.families import family_named
+from machmeter.core import FLOAT8S
 from machmeter.core.errors import BadInput
 from machmeter.operations import BUILT_IN
 from machmeter.operations.equations import axes_of
@@ -26,6 +27,7 @@ from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
+from machmeter_kernels.scaled_matmul import scaled_matmul
 from machmeter_kernels.transpose import transpose
 
 GPUS = {
@@ -74,14 +76,14 @@ def _describe(compiled: Any) -> Row:
         text = subprocess.check_output(dump, text=True)
     usage = dict(re.findall(r"(REG|STACK):(\d+)", text))
     # Hopper's wgmmas should run in a chain, with a wait (gsb0) after the last one only.
-    wgmmas = re.findall(r"HGMMA.*", text)
+    wgmmas = re.findall(r"[HQ]GMMA.*", text)
     return {
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
         "shared": compiled.metadata.shared,
         "load": _widths("LDG|LDGSTS", text) or "TMA",
         "store": _widths("STG", text) or "TMA",
-        "multiplier": " ".join(sorted(set(re.findall(r"\b(HGMMA|[HD]MMA|[FD]FMA)\b", text)))),
+        "multiplier": " ".join(sorted(set(re.findall(r"\b([HQ]GMMA|[HD]MMA|[FD]FMA)\b", text)))),
         "serialised": len(wgmmas) > 1 and all("gsb0" in wgmma for wgmma in wgmmas),
     }
 
@@ -95,15 +97,17 @@ def _widths(instructions: str, text: str) -> list[int]:
 
 def call_for(case: Case) -> Callable[[], None]:
     tensors = [
-        torch.empty_strided(layout.shape, layout.strides, dtype=case.torch_dtype, device="meta")
-        for layout in BUILT_IN[case.operation].layouts(case)
+        torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
+        for layout, dtype in BUILT_IN[case.operation].operands(case)
     ]
     tf32 = case.precision == "tf32"
     if case.operation == "copy2d":
         return lambda: copy2d(*tensors)
     if case.operation == "transpose":
         return lambda: transpose(tensors[0], axes_of(case), tensors[1])
-    a, b, out = tensors
+    a, b, *scales, out = tensors
+    if case.precision in FLOAT8S:
+        return lambda: scaled_matmul(a, b, out, *scales)
     if case.operation == "matmul":
         return lambda: (batched_matmul if a.ndim > 2 else matmul)(a, b, out, tf32=tf32)
     return lambda: contract(case.equation, a, b, out, tf32=tf32)

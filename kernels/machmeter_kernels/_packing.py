@@ -18,9 +18,10 @@ def pack_operands(
     (m, k), n = a.shape, b.shape[1]
     if m * n * k < LEAST_MULTIPLIES or a.dtype == torch.float64:
         return a, b
-    if a.dtype == torch.float32:
-        # TF32 tensor cores read both operands along k. Plain multiply-adds read b along n.
-        a_by_rows, b_by_rows = True, not tf32
+    if (tf32 and a.dtype == torch.float32) or a.element_size() == 1:
+        a_by_rows, b_by_rows = True, False  # tensor cores read TF32 and float8 only along k
+    elif a.dtype == torch.float32:
+        a_by_rows, b_by_rows = True, True  # plain multiply-adds read b along n
     else:
         a_by_rows, b_by_rows = (matrix.stride(1) <= matrix.stride(0) for matrix in (a, b))
     return (

@@ -6,6 +6,7 @@ import triton.language as tl
 
 from machmeter_kernels._alignment import elements, has_wide_rows, inside, multiples
 from machmeter_kernels._launches import launch
+from machmeter_kernels._scales import Scales, scaled
 from machmeter_kernels._split_k import split_depth, sum_type, summed_into
 from machmeter_kernels._tiles import choose_tiles
 
@@ -13,17 +14,18 @@ BAND_TILES = 8
 
 
 def multiply_portably(
-    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: int, tf32: bool
+    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scales: Scales, k: int, tf32: bool
 ) -> None:
     m, n = out.shape
     wide = all(has_wide_rows(matrix) or has_wide_rows(matrix.T) for matrix in (a, b))
-    tiles = choose_tiles(m, n, k, out.dtype, out.device, tf32=tf32, wide_loads=wide)
-    depth = split_depth(m, n, k, tiles, out.dtype, out.device)
+    dtype = torch.float16 if a.element_size() == 1 else a.dtype  # what the kernel multiplies
+    tiles = choose_tiles(m, n, k, dtype, out.device, tf32=tf32, wide_loads=wide)
+    depth = split_depth(m, n, k, tiles, dtype, out.device)
     with summed_into(out, triton.cdiv(k, depth)) as sums:
         launch(
             _multiply_tile, (tiles.covering(m, n), len(sums)),
             a, b, sums, m, n, k, depth, *a.shape, *b.shape,
-            *a.stride(), *b.stride(), *sums.stride(),
+            *a.stride(), *b.stride(), *sums.stride(), *scales.arguments(),
             multiples(a), multiples(b), multiples(sums[0]), tiles.m, tiles.n, tiles.k, BAND_TILES,
             SPLIT_K=len(sums) > 1,
             RAGGED_K=k % tiles.k != 0,
@@ -54,6 +56,10 @@ def _multiply_tile(
     out_stride_split: tl.tensor,
     out_stride_m: tl.tensor,
     out_stride_n: tl.tensor,
+    by_row: tl.tensor,
+    by_column: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
     A_MULTIPLES: tl.constexpr,
     B_MULTIPLES: tl.constexpr,
     OUT_MULTIPLES: tl.constexpr,
@@ -90,9 +96,12 @@ def _multiply_tile(
         a_left, b_left = (a_k - start, b_k - start) if RAGGED_K else (TILE_K, TILE_K)
         a_values = tl.load(a, mask=inside(i, depth[None, :], a_m, a_left, A_MULTIPLES), other=0.0)
         b_values = tl.load(b, mask=inside(depth[:, None], j, b_left, b_n, B_MULTIPLES), other=0.0)
+        if a_values.dtype.is_fp8():  # float16 holds every value, and its sums are as wide anywhere
+            a_values, b_values = a_values.to(tl.float16), b_values.to(tl.float16)
         total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)
         a += tl.cast(a_stride_k, tl.int64) * TILE_K
         b += tl.cast(b_stride_k, tl.int64) * TILE_K
 
+    total = scaled(total, i, j, m, n, by_row, by_column, row_step, column_step)
     out = elements(out, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
     tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))

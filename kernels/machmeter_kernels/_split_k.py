@@ -22,7 +22,7 @@ BLOCK = 256
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype == torch.float64 else torch.float32
 
 
 def sum_type(dtype: torch.dtype) -> tl.dtype:

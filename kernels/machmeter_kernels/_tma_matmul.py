@@ -14,6 +14,7 @@ from machmeter_kernels._alignment import (
 )
 from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch
+from machmeter_kernels._scales import Scales, scaled
 from machmeter_kernels._split_k import split_depth, summed_into
 from machmeter_kernels._tiles import Tiles
 from machmeter_kernels._tma_tiles import LARGEST, WGMMA_ROWS, choose_tma_tiles
@@ -27,15 +28,18 @@ def suits_tma(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> bool:
         return False
     if a.element_size() == 2:
         return all(_has_lines(matrix) or _has_lines(matrix.T) for matrix in (a, b))
-    return tf32 and a.dtype == torch.float32 and _has_lines(a) and _has_lines(b.T)
+    has_tensor_cores = a.element_size() == 1 or (tf32 and a.dtype == torch.float32)
+    return has_tensor_cores and _has_lines(a) and _has_lines(b.T)
 
 
-def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: int) -> None:
+def multiply_with_tma(
+    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scales: Scales, k: int
+) -> None:
     if len(out) < min(WGMMA_ROWS, out.shape[1]):  # tensor cores need 64 rows, but 8 columns
-        a, b, out = b.T, a.T, out.T
+        a, b, out, scales = b.T, a.T, out.T, scales.transposed()
     m, n = out.shape
-    tiles = choose_tma_tiles(m, n, k, out.dtype, out.device)
-    depth = split_depth(m, n, k, tiles, out.dtype, out.device)
+    tiles = choose_tma_tiles(m, n, k, a.dtype, out.device)
+    depth = split_depth(m, n, k, tiles, a.dtype, out.device)
     a_by_k, b_by_k = _has_lines(a), _has_lines(b.T)
     factors = (
         _describe(a, tiles.m, tiles.k) if a_by_k else _describe(a.T, tiles.k, tiles.m),
@@ -54,12 +58,16 @@ def multiply_with_tma(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, k: in
     with summed_into(out, triton.cdiv(k, depth)) as sums:
         launch(
             _multiply_fetched_tile, (tiles.covering(m, n), len(sums)),
-            *factors, sums, *sizes, *sums.stride(), multiples(sums[0]), *constants, **options,
+            *factors, sums, *sizes, *sums.stride(), *scales.arguments(),
+            multiples(sums[0]), *constants, **options,
         )  # fmt: skip
 
 
 def _suits_persistence(out: torch.Tensor, tiles: Tiles, blocks: int) -> bool:
-    """The largest tile has its SM to itself, so nothing else would hide its store."""
+    """The largest tile has its SM to itself, so nothing else would hide its store.
+
+    Float8 never has that tile, so the persistent kernel needs no scales.
+    """
     return (
         (tiles.m, tiles.n) == (LARGEST.m, LARGEST.n)
         and tiles.covering(*out.shape) > blocks
@@ -94,6 +102,10 @@ def _multiply_fetched_tile(
     out_stride_split: tl.tensor,
     out_stride_m: tl.tensor,
     out_stride_n: tl.tensor,
+    by_row: tl.tensor,
+    by_column: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
     OUT_MULTIPLES: tl.constexpr,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
@@ -108,6 +120,7 @@ def _multiply_fetched_tile(
     total = _sum(a, b, top, left, split * steps, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
     i = (top.to(tl.int64) + tl.arange(0, TILE_M))[:, None]
     j = (left.to(tl.int64) + tl.arange(0, TILE_N))[None, :]
+    total = scaled(total, i, j, m, n, by_row, by_column, row_step, column_step)
     out = elements(out + split * out_stride_split, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
     tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))
 
@@ -172,9 +185,12 @@ def _sum(
     B_BY_K: tl.constexpr,
 ) -> tl.tensor:
     total = tl.zeros((TILE_M, TILE_N), tl.float32)
+    narrow: tl.constexpr = TILE_K if a.dtype.is_fp8() else 0  # terms in a sum of 13 bits
     for step in range(steps):
         depth = (first_step + step) * TILE_K
         a_values = a.load([top, depth]) if A_BY_K else a.load([depth, top]).T
         b_values = b.load([left, depth]).T if B_BY_K else b.load([depth, left])
-        total = tl.dot(a_values, b_values, total, input_precision="tf32")
+        total = tl.dot(
+            a_values, b_values, total, input_precision="tf32", max_num_imprecise_acc=narrow
+        )
     return total

@@ -41,7 +41,17 @@ def contract(
     allow_cublas: bool = True,
 ) -> None:
     """Set `out = einsum(equation, a, b)`, for any strides. Each new signature compiles once."""
-    plan(equation, a, b, out, tf32=tf32, allow_cublas=allow_cublas)()
+    if torch.compiler.is_compiling():
+        _operator(equation, a, b, out, tf32, allow_cublas)
+    else:
+        plan(equation, a, b, out, tf32=tf32, allow_cublas=allow_cublas)()
+
+
+@torch.library.custom_op("machmeter_kernels::contract", mutates_args=["out"])
+def _operator(
+    equation: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, tf32: bool, cublas: bool
+) -> None:
+    plan(equation, a, b, out, tf32=tf32, allow_cublas=cublas)()
 
 
 def plan(

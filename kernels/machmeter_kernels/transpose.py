@@ -15,6 +15,10 @@ def transpose(src: torch.Tensor, axes: Sequence[int], out: torch.Tensor) -> None
 
     Extents and strides are compiled in, so each new signature compiles once.
     """
+    (_operator if torch.compiler.is_compiling() else _transpose)(src, axes, out)
+
+
+def _transpose(src: torch.Tensor, axes: Sequence[int], out: torch.Tensor) -> None:
     check_operands(src, out=out)
     if sorted(axes) != list(range(src.ndim)):
         raise ValueError(f"{tuple(axes)} is not an order of the {src.ndim} axes of the source")
@@ -23,6 +27,11 @@ def transpose(src: torch.Tensor, axes: Sequence[int], out: torch.Tensor) -> None
         raise ValueError(f"the output must be {tuple(permuted.shape)}, not {tuple(out.shape)}")
     if out.numel():
         _plan(out.shape, permuted.stride(), out.stride())(src, out)
+
+
+_operator = torch.library.custom_op(
+    "machmeter_kernels::transpose", _transpose, mutates_args=["out"]
+)
 
 
 @functools.lru_cache(MOST_PLANS)

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 
 @pytest.fixture(autouse=True)
@@ -30,3 +31,28 @@ def no_plans():
     clear_plans()
     yield
     clear_plans()
+
+
+@pytest.fixture
+def change_limits(triton_device, monkeypatch):
+    from machmeter_kernels import _gpu
+
+    def change(**fields):
+        changed = _gpu.limits(torch.device(triton_device))._replace(**fields)
+        monkeypatch.setattr(_gpu, "WITHOUT_A_GPU", changed)
+        monkeypatch.setattr(_gpu, "_ask", lambda device: changed)
+
+    return change
+
+
+@pytest.fixture(params=["this GPU", "a GPU without TMA"])
+def either_path(request, change_limits):
+    if request.param != "this GPU":
+        change_limits(has_tma=False)
+
+
+@pytest.fixture
+def float8_device(triton_device):
+    if triton_device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no float8")
+    return triton_device

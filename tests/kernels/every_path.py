@@ -6,6 +6,7 @@ from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
+from machmeter_kernels.scaled_matmul import scaled_matmul
 from machmeter_kernels.transpose import transpose
 
 HALF, SINGLE, DOUBLE = torch.float16, torch.float32, torch.float64
@@ -36,6 +37,12 @@ for dtype, m, k, n in (
     (SINGLE, 648, 652, 656),  # packed for TF32
 ):
     matmul(tensor(dtype, m, k), tensor(dtype, k, n), tensor(dtype, m, n), tf32=k == 652)
+
+# Portable, TMA, transposed with split-K, and packed.
+for m, k, n in ((67, 131, 45), (136, 208, 72), (8, 8208, 80), (649, 651, 653)):
+    if torch.cuda.get_device_capability() >= (8, 9):
+        a, b = (tensor(torch.float8_e4m3fn, rows, k) for rows in (m, n))
+        scaled_matmul(a, b.T, tensor(HALF, m, n), tensor(SINGLE, m, 1), tensor(SINGLE, 1, n))
 
 batched_matmul(tensor(HALF, 3, 17, 33), tensor(HALF, 3, 33, 20), tensor(HALF, 3, 17, 20))
 for dtype in (HALF, SINGLE):

@@ -10,27 +10,11 @@ from support import integers, validate
 
 pytest.importorskip("triton")
 
-from machmeter_kernels import _gpu, _packing, _shifted_transpose
+from machmeter_kernels import _packing, _shifted_transpose
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
 from machmeter_kernels.transpose import transpose
-
-
-@pytest.fixture
-def change_limits(triton_device, monkeypatch):
-    def change(**fields):
-        changed = _gpu.limits(torch.device(triton_device))._replace(**fields)
-        monkeypatch.setattr(_gpu, "WITHOUT_A_GPU", changed)
-        monkeypatch.setattr(_gpu, "_ask", lambda device: changed)
-
-    return change
-
-
-@pytest.fixture(params=["this GPU", "a GPU without TMA"])
-def either_path(request, change_limits):
-    if request.param != "this GPU":
-        change_limits(has_tma=False)
 
 
 @pytest.mark.usefixtures("either_path")

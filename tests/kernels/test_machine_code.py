@@ -35,6 +35,12 @@ def test_a_linear_layers_products_do_not_wait_for_each_other():
     assert (launch["multiplier"], launch["serialised"]) == ("HGMMA", False)
 
 
+def test_a_float8_matmul_chains_its_wgmmas_and_does_not_spill():
+    launches = [each for each in compiled("workloads.Float8", "8b-qkv") if each["multiplier"]]
+    found = [(each["multiplier"], each["serialised"], each["spilled"]) for each in launches]
+    assert found == [("QGMMA", False, 0)] * 2
+
+
 def test_a_ragged_copy_is_wide_but_for_its_edge():
     for launch in compiled("copy2d.GpuCold", "4097-float16-(row|pitched)"):
         assert launch["load"] == launch["store"] == [2, 16]

@@ -12,8 +12,12 @@ from support import integers
 pytest.importorskip("triton")
 
 from machmeter_kernels import _launches
+from machmeter_kernels.batched_matmul import batched_matmul
+from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
+from machmeter_kernels.scaled_matmul import scaled_matmul
+from machmeter_kernels.transpose import transpose
 
 SHAPES = {
     "portable": (67, 131, 45),
@@ -94,3 +98,39 @@ def test_torch_compile_takes_them_whole(triton_device):
 
     a, b = integers(24, 40, device=triton_device), integers(40, 8, device=triton_device)
     assert torch.equal(transposed_product(a, b), ((a + 1) @ b).T)
+
+
+def test_torch_compile_takes_contractions_and_transposes_whole(triton_device):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def chain(a, b):
+        product, turned, out = a.new_empty(3, 5, 4), a.new_empty(4, 3, 5), a.new_empty(4, 7)
+        batched_matmul(a + 1, b, product)
+        transpose(product, (2, 0, 1), turned)
+        contract("nbm,bmk->nk", turned, a, out)
+        return out
+
+    a, b = integers(3, 5, 7, device=triton_device), integers(3, 7, 4, device=triton_device)
+    assert torch.equal(chain(a, b), torch.einsum("bmn,bmk->nk", (a + 1) @ b, a))
+
+
+def test_torch_compile_takes_a_scaled_matmul_whole(float8_device):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def halved(a, b, scale):
+        out = a.new_empty(len(a), len(b))
+        scaled_matmul(a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn).T, out, scale, scale / 8)
+        return out
+
+    a, b = integers(24, 48, device=float8_device), integers(8, 48, device=float8_device)
+    assert torch.equal(halved(a, b, a.new_full((), 2)), a @ b.T / 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_plan_takes_new_scales(float8_device):
+    a, b, out = (each.float() for each in operands(136, 208, 72))
+    narrow = a.to(torch.float8_e4m3fn), b.T.contiguous().to(torch.float8_e4m3fn).T
+    scales = [(a[:, [i]].contiguous(), b[[i]].contiguous()) for i in range(3)]
+    for by_row, by_column in scales:
+        scaled_matmul(*narrow, out, by_row, by_column)
+        assert torch.equal(out, (a.double() @ b.double()).float() * by_row * by_column)
+    assert _launches._plans_for.cache_info().misses == 1

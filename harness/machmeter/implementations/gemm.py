@@ -84,9 +84,13 @@ def _matrix(tensor: torch.Tensor) -> Matrix:
     raise Unavailable(f"BLAS cannot read a matrix with strides {tensor.stride()}")
 
 
-def require_float8(case: Case, out: torch.Tensor) -> None:
-    """These are cuBLASLt's limits, and so torch's too."""
+def require_float8_cores(out: torch.Tensor) -> None:
     if out.is_cuda and torch.cuda.get_device_capability() < (8, 9):
         raise Unavailable("float8 needs compute capability 8.9 or later")
+
+
+def require_float8(case: Case, out: torch.Tensor) -> None:
+    """These are cuBLASLt's limits, and so torch's too."""
+    require_float8_cores(out)
     if case.layout != "NT" or case.extents["k"] % 16 or case.extents["n"] % 16:
         raise Unavailable("float8 needs the layout NT, and k and n in multiples of 16")

@@ -2,19 +2,30 @@
 
 import torch
 
-from machmeter.core import FLOAT8, Call, Case
+from machmeter.core import FLOAT8S, Call, Case
 from machmeter.core.errors import Unavailable
 from machmeter.implementations import subject
+from machmeter.implementations.gemm import require_float8_cores
 from machmeter.implementations.libraries import require_triton
 from machmeter.implementations.registry import implementation
 from machmeter.operations.equations import axes_of
 
 
-@implementation("matmul", name="machmeter", takes=("offsets", "empty"))
-def our_matmul(case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
+@implementation(
+    "matmul", name="machmeter", takes=("offsets", "empty", "scales", "out_dtype", "float8_e5m2")
+)
+def our_matmul(
+    case: Case, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, **scales: torch.Tensor
+) -> Call:
     require_triton(out.is_cuda)
-    if case.precision == FLOAT8:
-        raise Unavailable("our matmul has no float8")
+    if case.precision in FLOAT8S:
+        require_float8_cores(out)
+        if out.ndim > 2:
+            raise Unavailable("our batched matmul has no float8")
+        scaled_matmul = subject.load("machmeter_kernels.scaled_matmul", "scaled_matmul")
+        return lambda: scaled_matmul(a, b, out, **scales)
+    if case.out_dtype:
+        raise Unavailable(f"our matmul gives {case.precision} operands an output of their dtype")
     name = "batched_matmul" if a.ndim > 2 else "matmul"
     matmul = subject.load(f"machmeter_kernels.{name}", name)
     return lambda: matmul(a, b, out, tf32=case.precision == "tf32")
