@@ -7,6 +7,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -120,7 +121,7 @@ def cases_asked(asked: argparse.Namespace) -> list[Case]:
         if "machmeter" not in family.default_names():
             raise BadInput(f"{name} has no kernel of ours")
         cases += family.choose_cases(
-            asked.shape, None, dtype=asked.dtype, layout=asked.layout, having=""
+            asked.shape, asked.cases, dtype=asked.dtype, layout=asked.layout, having=""
         )
     if chosen := [case for case in cases if re.search(asked.only, case.label)]:
         return chosen
@@ -132,6 +133,7 @@ def main() -> None:
     parser.add_argument("families", nargs="+", help="classes such as workloads.Tccg, or operations")
     parser.add_argument("--only", default="", help="a regular expression for the cases' labels")
     parser.add_argument("--shape", nargs="+", default=[], help="extents, as `bench` takes them")
+    parser.add_argument("--cases", type=Path, help="a file of cases, as `bench` takes it")
     parser.add_argument("--dtype", default="")
     parser.add_argument("--layout", default="")
     parser.add_argument("--gpu", "--card", choices=GPUS, default="h100")

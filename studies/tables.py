@@ -36,11 +36,11 @@ copy_rate = functools.cache(ceilings.copy_rate)
 matmul_rate = functools.cache(ceilings.matmul_rate)
 
 
-def time_row(suite: Suite, label: str, name: str) -> float | str:
+def time_row(suite: Suite, label: str, name: str, field: str) -> float | str:
     record = run_job(suite.job(label, name), lambda: suite.by_name[name])
     if record.has_failed:
         print(f"{label} {name}: {record.message}", file=sys.stderr)
-    return record.seconds or ("failed" if record.has_failed else "n/a")
+    return getattr(record, field) or ("failed" if record.has_failed else "n/a")
 
 
 def limit(case: Case) -> float | str:
@@ -61,17 +61,27 @@ def plain_copy(rows: int) -> float | str:
     return run_job(job, lambda: find("copy2d", "torch")).seconds or "failed"
 
 
-def measure_class(suite: Suite) -> Table:
+def measure_class(suite: Suite, field: str = "seconds") -> Table:
+    """`field` is that of a record which the table holds."""
     choose_device("cuda")  # once CUDA has started, the runner stays in this process
     table: Table = {}
     for case, name in itertools.product(suite.cases, suite.by_name):
         row, start = table.setdefault(case.label, {}), time.perf_counter()
-        row[name] = time_row(suite, case.label, name)
+        row[name] = time_row(suite, case.label, name, field)
         took = round(time.perf_counter() - start, 3)
         print(json.dumps([case.label, name, row[name], took]), file=sys.stderr, flush=True)
-    for case in suite.cases if OURS in suite.by_name else ():
+    for case in suite.cases if OURS in suite.by_name and field == "seconds" else ():
         table[case.label][LIMIT] = limit(case)
     return table
+
+
+def over_ours(table: Table, column: str) -> list[float]:
+    """A column's time over ours, in each case where both have one."""
+    return [
+        theirs / ours
+        for row in table.values()
+        if isinstance(theirs := row.get(column), float) and isinstance(ours := row.get(OURS), float)
+    ]
 
 
 def render(name: str, table: Table) -> str:
@@ -81,14 +91,7 @@ def render(name: str, table: Table) -> str:
         [label, *(each if isinstance(each, str) else _figure(each) for each in row.values())]
         for label, row in table.items()
     ]
-    ratios = [
-        [
-            theirs / ours
-            for row in table.values()
-            if isinstance(theirs := row[column], float) and isinstance(ours := row.get(OURS), float)
-        ]
-        for column in columns
-    ]
+    ratios = [over_ours(table, column) for column in columns]
     if any(ratios):
         for title, summary in (("geometric mean", statistics.geometric_mean), ("least", min)):
             shown = (f"{summary(each):.2f}" if each else "" for each in ratios)

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from machmeter.runner.jobs import Runner
 from machmeter.runner.versions import gpu_versions
 from machmeter.runner.worker import isolated
 from studies import planted_suite, sensitivity
+from studies.kept import kept
 from studies.markdown import markdown
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -78,11 +79,7 @@ def gate(clone: Path, plant: planted_suite.Plant) -> tuple[float, list[dict[str,
 
 
 def main(folder: Path) -> None:
-    def step(name: str, measure: Callable[[], object]) -> Any:
-        if not (path := folder / f"{name}.json").exists():
-            path.write_text(json.dumps(measure()), encoding="utf-8")
-        return json.loads(path.read_bytes())
-
+    step = functools.partial(kept, folder)
     if not (clone := folder / "clone").exists():
         git(ROOT, "clone", ".", str(clone))
     print(step("versions", lambda: isolated(gpu_versions, 60)))
@@ -120,5 +117,5 @@ def _counted(findings: Sequence[dict[str, Any]]) -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        (kept := Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()).mkdir(exist_ok=True)
-        main(kept)
+        (chosen := Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()).mkdir(exist_ok=True)
+        main(chosen)

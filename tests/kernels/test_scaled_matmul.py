@@ -1,11 +1,14 @@
 """Our float8 matmul: on the GPU, or in Triton's interpreter where there is none."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from machmeter import Unavailable, matmul_case
+from machmeter.implementations import find
 from strided import after_writing
-from support import integers, validate
+from support import integers, trial_of
 
 pytest.importorskip("triton")
 
@@ -14,6 +17,13 @@ from machmeter_kernels._tma_tiles import choose_tma_tiles
 from machmeter_kernels.scaled_matmul import scaled_matmul
 
 E4M3 = "float8_e4m3"
+
+
+def validate(case, device):
+    # Triton's interpreter reads a float8 NaN as a number.
+    ours = replace(find("matmul", "machmeter"), keeps_nans=device == "cuda")
+    with trial_of(case, ours, device) as trial:
+        trial.check_hard_inputs()
 
 
 @pytest.mark.usefixtures("either_path")
@@ -33,7 +43,7 @@ E4M3 = "float8_e4m3"
 )
 @pytest.mark.slow
 def test_it_passes_validation(case, float8_device):
-    validate(case, "machmeter", float8_device)
+    validate(case, float8_device)
 
 
 @pytest.mark.parametrize("layout", ["NN", "TT"])
@@ -41,14 +51,14 @@ def test_it_passes_validation(case, float8_device):
 def test_operands_that_are_packed_along_k(layout, float8_device, monkeypatch):
     monkeypatch.setattr(_packing, "LEAST_MULTIPLIES", 0)
     case = matmul_case(131, 37, 129, E4M3, layout, scales="row", out_dtype="float32")
-    validate(case, "machmeter", float8_device)
+    validate(case, float8_device)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize("m", [32, 2048])
 def test_a_deep_sum_keeps_its_precision(m, float8_device):
-    validate(matmul_case(m, 14336, 4096, E4M3, "NT", scales="row"), "machmeter", float8_device)
+    validate(matmul_case(m, 14336, 4096, E4M3, "NT", scales="row"), float8_device)
 
 
 @pytest.mark.parametrize(("m", "n"), [(64, 8), (512, 512), (1024, 1024), (8192, 8192)])
@@ -88,4 +98,4 @@ def test_what_is_not_supported_is_a_clear_error():
 )
 def test_a_case_that_we_have_no_kernel_for_is_skipped(case, float8_device):
     with pytest.raises(Unavailable, match=r"^our "):
-        validate(case, "machmeter", float8_device)
+        validate(case, float8_device)
