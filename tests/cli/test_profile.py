@@ -38,7 +38,7 @@ def test_a_wrong_kernel_is_not_profiled():
     [
         (("profile", "matmul.Cpu"), "choose one with --only"),
         ((*ROW, "--tool", "nsys"), "unknown tool 'nsys'"),
-        ((*ROW, "--output", "absent/trace.json"), "no such folder"),
+        ((*ROW, "--output", "absent/trace.json"), "its folder is missing"),
         ((*ROW, "--device=cpu", "--tool=range"), "need a GPU"),
     ],
 )

@@ -13,6 +13,7 @@ from machmeter.cli import options
 from machmeter.cli.bench.hipblaslt import Counts
 from machmeter.core import Case
 from machmeter.core.errors import BadInput, Failed, Unavailable, WrongResult, check_choice
+from machmeter.results.files import require_writable
 
 if TYPE_CHECKING:
     from machmeter.runner.trial import Trial
@@ -41,8 +42,8 @@ def profile(
 ) -> None:
     """Validate one row of `bench`, and profile a single call of it."""
     check_choice("tool", tool := tool.lower(), TOOLS)
-    if output and not output.parent.is_dir():
-        raise BadInput(f"cannot write {output}: there is no such folder")
+    if output:
+        require_writable(output)
     if tool == "ncu":
         _become_ncu(output)
     from machmeter.cli.bench import families

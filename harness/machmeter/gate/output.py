@@ -44,8 +44,9 @@ class Progress:
         self._bar.advance(self._task)
         if finding:
             cells = _cells(finding, with_environment=False)
-            row = " ".join(cells[name] for name in ("benchmark", "case", "implementation"))
-            line = f"{cells['verdict']}: {row} {cells['change']} ({finding.processes} a side)"
+            names = ("benchmark", "case", "implementation", "change")
+            row = " ".join(cells[name] for name in names if cells[name])
+            line = f"{cells['verdict']}: {row} ({finding.processes} a side)"
             self._bar.console.print(text.printable(line))
 
 
