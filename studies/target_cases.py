@@ -3,9 +3,10 @@
 import csv
 from pathlib import Path
 
-from benchmarks import llama3, tccg, ttc
+from benchmarks import llama3
 from benchmarks.copy2d import LAYOUTS
 from benchmarks.matmul import HIDET_SHAPES
+from machmeter_benchmarks import workloads
 
 from machmeter import Case, Suite, copy2d_case, matmul_case
 from studies.kernel_cases import Cold
@@ -42,7 +43,7 @@ class HalfHot(Suite):
 
 class Scores(Cold):
     implementations = WITH_THE_BEST
-    cases = (matmul_case(2048, 128, 2048, "float16", "NT", batch=32, name="scores"),)
+    cases = workloads.Batched.cases[:1]
 
 
 class Float8(Cold):
@@ -56,12 +57,12 @@ class Float8(Cold):
 
 class Tccg(Cold):
     implementations = ("cutensor", "machmeter")
-    cases = tuple(tccg.tccg(name, p) for p in ("float16", "tf32") for name in tccg.EXTENTS)
+    cases = workloads.Tccg.cases
 
 
 class Ttc(Cold):
     implementations = ("machmeter",)
-    cases = tuple(ttc.ttc("float32"))
+    cases = workloads.Ttc.cases
 
 
 class NarrowCopy(Cold):

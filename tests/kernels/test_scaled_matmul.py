@@ -8,7 +8,7 @@ import torch
 from machmeter import Unavailable, matmul_case
 from machmeter.implementations import find
 from strided import after_writing
-from support import integers, trial_of
+from support import check_fully, integers
 
 pytest.importorskip("triton")
 
@@ -22,8 +22,7 @@ E4M3 = "float8_e4m3"
 def validate(case, device):
     # Triton's interpreter reads a float8 NaN as a number.
     ours = replace(find("matmul", "machmeter"), keeps_nans=device == "cuda")
-    with trial_of(case, ours, device) as trial:
-        trial.check_hard_inputs()
+    check_fully(case, ours, device)
 
 
 @pytest.mark.usefixtures("either_path")

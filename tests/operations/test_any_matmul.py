@@ -9,24 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machmeter import Implementation, Unavailable, WrongResult, contraction_case, matmul_case
+from machmeter import Unavailable, WrongResult, contraction_case, matmul_case
 from machmeter.cases.fields import fields_of, make_case
 from machmeter.core import Job
-from machmeter.core.implementation import FEATURES
 from machmeter.operations import MATMUL, OPERATIONS
 from machmeter.results.record import Record
-from support import trial_of
+from support import check_fully, trial_of
 
 FLOATS = ("float16", "bfloat16", "tf32", "float32", "float64", "complex64", "complex128")
-
-
-def check_fully(case, subject, device):
-    if callable(subject):
-        subject = Implementation(
-            name="x", operation=case.operation, prepare=subject, takes=FEATURES
-        )
-    with trial_of(case, subject, device) as trial:
-        trial.check_hard_inputs()
 
 
 @st.composite

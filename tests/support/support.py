@@ -9,6 +9,7 @@ import torch
 
 from machmeter.core import Implementation
 from machmeter.core.errors import Unavailable
+from machmeter.core.implementation import FEATURES
 from machmeter.implementations import find
 from machmeter.runner.trial import Trial
 
@@ -36,6 +37,16 @@ def validate(case, subject, device):
     """Raises unless both checks before timing pass."""
     with trial_of(case, subject, device):
         pass
+
+
+def check_fully(case, subject, device):
+    """As `validate`, and with the wide-range inputs, infinities and NaNs too."""
+    if callable(subject):
+        subject = Implementation(
+            name="x", operation=case.operation, prepare=subject, takes=FEATURES
+        )
+    with trial_of(case, subject, device) as trial:
+        trial.check_hard_inputs()
 
 
 def measured(case, subject, device, **options):
