@@ -255,6 +255,31 @@ def test_noise_on_the_host_raises_no_alarm():
     assert all(costs.host_time(noisy(), noisy(), 0.2, 0.0004).verdict != "more" for _ in range(300))
 
 
+def on_a_shared_host(chance, own=1, every_call=1):
+    speeds = [every_call * chance.uniform(1, 2) for _ in JITTER]
+    return [
+        replace(
+            record,
+            host_seconds=own * 2e-5 * speed * chance.lognormvariate(0, 0.04),
+            host_reference_seconds=1e-5 * speed,
+        )
+        for record, speed in zip(side(JITTER), speeds, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("own", "verdict"), [(1, "same"), (1.5, "more"), (0.6, "less")])
+def test_a_hosts_changing_speed_is_taken_out(own, verdict):
+    chance = random.Random(0)
+    sides = [(on_a_shared_host(chance), on_a_shared_host(chance, own)) for _ in range(100)]
+    assert sum(costs.host_time(*each, 0.2, 0.0004).verdict == verdict for each in sides) >= 97
+
+
+def test_a_commit_that_slows_the_reference_too_is_not_the_same():
+    chance = random.Random(0)
+    sides = [(on_a_shared_host(chance), on_a_shared_host(chance, every_call=3)) for _ in range(50)]
+    assert {costs.host_time(*each, 0.2, 0.0004).verdict for each in sides} <= {"more", "unsure"}
+
+
 def test_a_row_that_moved_says_what_differs_in_its_kernels():
     base = with_costs(20e-6)
     slower = pair(base, with_costs(20e-6, registers=168, factor=1.1)).finding()

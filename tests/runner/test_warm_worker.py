@@ -33,7 +33,9 @@ def test_isolated_rows_and_the_projects_other_implementations_get_their_own(devi
 def test_a_setting_that_a_row_changes_ends_its_worker(device):
     rows = ["variable", "dtype", "cudnn", "sdpa", "gradients", "thread", "mode"]
     rows += ["persists", "leaks", "keeps"] * (device == "cuda")
-    assert workers_of(records_of(device, *rows, "a")) == list(range(len(rows) + 1))
+    assert workers_of(records := records_of(device, *rows, "a")) == list(range(len(rows) + 1))
+    assert records[1]["residue"] == "a change of the default dtype"
+    assert "residue" not in records[-1]
 
 
 def test_a_hang_an_illegal_access_and_a_kill_each_cost_only_their_own_row(device):

@@ -31,7 +31,7 @@ def test_a_temporary_and_a_wait_on_the_host_show_though_a_graph_hides_them():
 
     plain, found = measured(CASE, "torch", "cuda"), measured(CASE, wasteful, "cuda")
     assert (plain.extra_bytes, found.extra_bytes) == (0, 4 * 1024 * 1024)
-    assert found.host_seconds > 3e-4
+    assert found.host_seconds > max(3e-4, found.host_reference_seconds)
     assert differences(plain.kernels, found.kernels) == "1 kernel → 2; adds memcpy"
 
 

@@ -69,6 +69,8 @@ class Progress:
                 if record.seconds:
                     notes = ", ".join([str(record.method), *record.flags])
                     outcome = f"{util.human_time(record.seconds)} ({notes})"
+                if record.residue:
+                    outcome += printable(f"; a new worker follows, after {record.residue}")
                 print(f"    {benchmark.removesuffix(SUFFIX)} {case} {name}: {outcome}")
             print(asv_output, end="", flush=True)
 

@@ -43,10 +43,12 @@ class Measurement:
     """What a reader must know about the figure, such as "throttled"."""
     details: Details = field(default_factory=dict)
     host_seconds: float | None = None
-    """The host takes this long to launch one call. Only a validated GPU row has the last three."""
+    """The host takes this long to launch one call. Only a validated GPU row has the last four."""
     extra_bytes: int | None = None
     """At its peak, a call holds this much GPU memory beyond its inputs and outputs."""
     kernels: tuple[Kernel, ...] | None = None
+    host_reference_seconds: float | None = None
+    """A tiny copy by torch took this long to launch meanwhile, which shows the host's speed."""
 
     @property
     def median(self) -> float:

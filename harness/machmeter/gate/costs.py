@@ -24,9 +24,29 @@ class Cost(NamedTuple):
 def host_time(
     base: Sequence[Record], head: Sequence[Record], threshold: float, false_alarms: float
 ) -> Cost:
-    before, after = ([r.host_seconds for r in side if r.host_seconds] for side in (base, head))
-    if not (before and after):
+    """Processes are compared as if the host had had one speed, where their records allow that."""
+    sides = [[each for each in side if each.host_seconds] for side in (base, head)]
+    if not all(sides):
         return Cost()
+    times = [[each.host_seconds or 0 for each in side] for side in sides]
+    as_measured = _judge_host_time(times[0], times[1], threshold, false_alarms / 2)
+    references = [[each.host_reference_seconds or 0 for each in side] for side in sides]
+    if as_measured.verdict == "more" or not all(map(all, references)):
+        return as_measured
+    usual = statistics.geometric_mean(references[0] + references[1])
+    before, after = (
+        [time * usual / reference for time, reference in zip(*side, strict=True)]
+        for side in zip(times, references, strict=True)
+    )
+    levelled = _judge_host_time(before, after, threshold, false_alarms / 2)
+    # The commit itself may have slowed every call to torch, and with them the reference.
+    is_slower_throughout = min(references[1]) > max(references[0]) * (1 + threshold)
+    return as_measured if is_slower_throughout and levelled.verdict != "more" else levelled
+
+
+def _judge_host_time(
+    before: list[float], after: list[float], threshold: float, false_alarms: float
+) -> Cost:
     old, new = statistics.geometric_mean(before), statistics.geometric_mean(after)
     note = f"host time {format_seconds(old)} → {format_seconds(new)}"
     threshold = max(threshold, LEAST_SECONDS / old)

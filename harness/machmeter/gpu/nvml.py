@@ -67,6 +67,7 @@ def processes(uuid: str) -> list[Any] | None:
     return listed
 
 
+@functools.cache
 def top_speeds(uuid: str) -> tuple[float, float]:
     """The highest SM clock in Hz, and the memory bus's bytes a second. Infinite where unknown."""
     sm_hz, memory_hz = (

@@ -2,6 +2,7 @@
 
 import enum
 import importlib.util
+import inspect
 import os
 import sys
 import sysconfig
@@ -62,7 +63,8 @@ def note_globals() -> None:
     installed = os.environ.get("ASV_ENV_DIR", os.devnull)
     for name in sys.modules.keys() - _SEEN:
         _SEEN.add(name)
-        origin = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+        # An ordinary look would run a module that a library has set to load lazily.
+        origin = str(inspect.getattr_static(sys.modules[name], "__file__", None))
         is_library = origin.startswith(libraries) or "-packages" in origin
         if origin.endswith(".py") and (origin.startswith(installed) or not is_library):
             _GLOBALS[name] = _plain_globals(name)

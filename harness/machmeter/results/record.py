@@ -16,10 +16,12 @@ _OVERHEADS = ("overhead.", "plan_cache.")
 _FIRST_OWN_NAMES = ("machmeter", "ours")  # before records said so, the suite and `init` used these
 _CASE_OPTIONS = ("offsets", "alpha", "beta", "bias", "scales", "b_dtype", "out_dtype", "count")
 _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
-_FOOTPRINT = ("host_seconds", "extra_bytes")
+_ON_HOST = ("host_seconds", "host_reference_seconds")
+_FOOTPRINT = (*_ON_HOST, "extra_bytes")
 _ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
-_VARYING = ("time", "commit", "seconds", "samples", "number", "error", "host_seconds")
-_STEADY = {"status", "message", "flops", "bytes", *_TIMED, *_FOOTPRINT, *_ORIGIN} - {*_VARYING}
+_VARYING = ("time", "commit", "seconds", "samples", "number", "error", *_ON_HOST)
+_OUTCOME = ("status", "message", "residue", "flops", "bytes", *_TIMED, *_FOOTPRINT)
+_STEADY = {*_OUTCOME, *_ORIGIN} - {*_VARYING}
 _BLANKS = dict.fromkeys(_VARYING)
 _last_read: dict[tuple[str, str, str], tuple[dict[str, Any], dict[str, Any]]] = {}
 
@@ -47,6 +49,10 @@ class Record:
     host_seconds: float | None = None
     extra_bytes: int | None = None
     kernels: tuple[Kernel, ...] | None = None
+    host_reference_seconds: float | None = None
+
+    residue: str = ""
+    """What the job left in its worker, which was therefore replaced."""
 
     # These say where a stored record comes from.
     time: str = ""
@@ -92,6 +98,7 @@ class Record:
             **({"message": self.message} if self.message or self.status != "ok" else {}),
             "card": self.card and vars(self.card),
             "kernels": self.kernels and list(map(vars, self.kernels)),
+            **({"residue": self.residue} if self.residue else {}),
         }
 
     @classmethod

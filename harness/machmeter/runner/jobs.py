@@ -2,7 +2,6 @@
 
 import functools
 import gc
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -29,17 +28,16 @@ class Runner:
 
     def __init__(self, find: Callable[..., Implementation], *, isolated: bool = False) -> None:
         self._find, self._isolated = find, isolated
-        self._worker: Worker[tuple[Record, str]] | None = None
+        self._worker: Worker[Record] | None = None
         self._served: list[Job] = []
         self._residue: Residue | None = None  # only the worker has one
-        self.replacements: Counter[str] = Counter()
-        """How often each cause has ended a worker."""
 
     def run(self, job: Job, *names: str) -> Record:
         """`find` gets the names. A process that has started CUDA runs the job with no timeout."""
         if cuda_has_started():  # it cannot fork
             return attempt(job, functools.partial(self._find, *names))
-        self._replace_worker(self._objection_to(job))
+        if self._needs_another_worker(job):
+            self.close()
         is_first = not self._served
         record = self._ask(job, names)
         if TOO_LARGE in record.flags:
@@ -57,31 +55,24 @@ class Runner:
         if worker:
             worker.close()
 
-    def _objection_to(self, job: Job) -> str:
+    def _needs_another_worker(self, job: Job) -> bool:
         if job in self._served:  # a verdict counts each round as a process of its own
-            return "a further round"
+            return True
         own = {each.implementation for each in self._served if each.own}
-        if job.own and own - {job.implementation}:  # they may share a setting that we cannot see
-            return "another of the project's implementations"
-        return ""
+        return job.own and bool(own - {job.implementation})  # they may share an unseen setting
 
     def _ask(self, job: Job, names: tuple[str, ...], *, in_arena: bool = True) -> Record:
         self._worker = self._worker or Worker(self._serve)
         self._served.append(job)
         try:
-            record, residue = self._worker.call(job, names, in_arena, timeout=job.timeout)
+            record = self._worker.call(job, names, in_arena, timeout=job.timeout)
         except Failed as failure:
-            record, residue = record_of(job, "error", message=str(failure)), "a failure"
-        self._replace_worker("--isolated" if self._isolated else residue)
+            record = record_of(job, "error", message=str(failure))
+        if self._isolated or record.residue or _spoils_its_worker(record, in_arena):
+            self.close()
         return record
 
-    def _replace_worker(self, cause: str) -> None:
-        if cause:
-            self.replacements[cause] += 1
-            self.close()
-
-    def _serve(self, job: Job, names: tuple[str, ...], in_arena: bool) -> tuple[Record, str]:
-        """Also says what the job has left in this process that could reach the next."""
+    def _serve(self, job: Job, names: tuple[str, ...], in_arena: bool) -> Record:
         if not self._residue:
             gc.freeze()  # or each collection would walk all of torch
         residue = self._residue = self._residue or Residue()
@@ -97,12 +88,16 @@ class Runner:
             return found
 
         record = attempt(job, find_and_begin)
-        if record.has_failed or TOO_LARGE in record.flags:
-            return record, "a failure"
-        return record, residue.found() if in_arena else "a large case"
+        if self._isolated or _spoils_its_worker(record, in_arena):
+            return record
+        return replace(record, residue=residue.found())
+
+
+def _spoils_its_worker(record: Record, in_arena: bool) -> bool:
+    return record.has_failed or TOO_LARGE in record.flags or not in_arena
 
 
 def run_job(job: Job, find: Callable[[], Implementation]) -> Record:
     """Runs one job in a worker of its own."""
-    with closing(Runner(find)) as runner:
+    with closing(Runner(find, isolated=True)) as runner:
         return runner.run(job)

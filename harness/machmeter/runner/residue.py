@@ -17,7 +17,8 @@ from machmeter.implementations.subject import changed_global, note_globals
 
 # Libraries load their kernels and workspaces as they go, which takes some hundreds of megabytes.
 MOST_GPU_BYTES, MOST_HOST_BYTES = 2 * 2**30, 4 * 2**30
-IGNORED = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # importing torch's compiler sets these
+# Imports set these: torch's compiler the first two, and scikit-learn, by transformers, the last.
+IGNORED = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "KMP_INIT_AT_FORK")
 CONTEXT_LIMITS = ("STACK_SIZE", "MAX_L2_FETCH_GRANULARITY", "PERSISTING_L2_CACHE_SIZE")
 
 
@@ -34,6 +35,7 @@ class Residue:
     def found(self) -> str:
         """Names the first thing that the job has left, or gives ""."""
         gc.collect()  # a cycle may hold the job's tensors
+        gc.freeze()  # so that the next collection does not walk what this job imported
         try:
             now, gpu_bytes = _settings(), _gpu_bytes()
         except RuntimeError:

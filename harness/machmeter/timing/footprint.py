@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -16,7 +17,7 @@ from machmeter.timing.capture import capture_whole
 from machmeter.timing.host import host_seconds
 from machmeter.timing.workload import nothing
 
-HOST_SAMPLES = 9
+HOST_SAMPLES = 15
 MOST_CALLS = 8  # so that the launch queue never fills
 SAMPLE_SECONDS = 1e-3
 
@@ -30,12 +31,28 @@ def with_footprint(
     if measurement.method == "host":
         return measurement
     count = 1 if reset else min(MOST_CALLS, 1 + int(SAMPLE_SECONDS / measurement.median))
-    on_host = statistics.median(_queueing([call] * count, before) for _ in range(HOST_SAMPLES))
+    on_host, reference = _host_times(call, count, before)
     kernels = None if UNJOINED in measurement.flags else _kernels(call, on_host, before)
-    return replace(measurement, host_seconds=on_host, kernels=kernels)
+    return replace(
+        measurement, host_seconds=on_host, host_reference_seconds=reference, kernels=kernels
+    )
 
 
-def _queueing(calls: list[Call], before: Call) -> float:
+def _host_times(call: Call, count: int, before: Call) -> tuple[float, float]:
+    """The call's, and that of a tiny copy by torch in turn with it.
+
+    A shared host's speed changes twofold within milliseconds, but the ratio of the two does not.
+    """
+    source, out = torch.empty(2, 2, 2, device="cuda")
+    copies = [lambda: out.copy_(source.T)] * count
+    pairs = [
+        (_queueing([call] * count, before), _queueing(copies, nothing)) for _ in range(HOST_SAMPLES)
+    ]
+    on_host = statistics.median(own for own, _ in pairs)
+    return on_host, on_host / statistics.median(own / copying for own, copying in pairs)
+
+
+def _queueing(calls: Sequence[Call], before: Call) -> float:
     before()
     torch.cuda.synchronize()
     return host_seconds(calls) / len(calls)
