@@ -1,5 +1,7 @@
 """A direct contraction: a tiled matmul that finds its elements by stride."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -15,6 +17,7 @@ from machmeter_kernels._equation import (
     modes_of,
     with_inputs_swapped,
 )
+from machmeter_kernels._launches import launch
 from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
 from machmeter_kernels._split_k import reduce_splits, split_depth, sum_dtype, sum_type
 from machmeter_kernels._staging import Contraction, staged
@@ -52,8 +55,9 @@ def _plan_launch(
     sizes = size(m), size(n), size(k)
     aligned = all(each % 16 == 0 for each in sizes)
     tiles = choose_tiles(*sizes, dtype, device, tf32=tf32, wide_loads=aligned, batch=size(batch))
-    if dtype.itemsize == 2 and k and loads_whole(groups, A, dtype):  # else four warps would spill
-        tiles = lightened(tiles, size(k))
+    has_tensor_cores = dtype.itemsize == 2 or tf32
+    if has_tensor_cores and k and loads_whole(groups, A, dtype):  # else four warps would spill
+        tiles = lightened(tiles, size(k), dtype)
     tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
     depth = split_depth(*sizes, tiles, dtype, device, size(batch))
     out_modes = by_stride(modes_of(groups, OUT), OUT)
@@ -61,14 +65,19 @@ def _plan_launch(
     # The partial sums are laid out as the output is, so it must have no gaps.
     dense = out_size == 1 or walk(out_modes, OUT) == (out_size, 1)
     splits = triton.cdiv(size(k), depth) if dense else 1
-    m_as_stored = m if weave == NO_WEAVE else (m[1], m[0], *m[2:])
-    launch = _contract_tile[(size(batch) * tiles.covering(size(m), size(n)), splits)]
+    read, written = (m, ()) if weave == NO_WEAVE else (m[:-1], m[-1:])
+    runs = tiles.m // weave[1], weave[1]
+    length, step, *_ = walk(read, A)
+    down = triton.cdiv(size(read), runs[0]) * triton.cdiv(size(written), runs[1])
+    grid = size(batch) * down * triton.cdiv(size(n), tiles.n), splits
     constants = (
-        *sizes, triton.cdiv(depth if splits > 1 else size(k), tiles.k),
+        size(read), size(written), size(n), size(k),
+        triton.cdiv(depth if splits > 1 else size(k), tiles.k),
         out_size if splits > 1 else 0,
         walk(batch, A), walk(batch, B), walk(batch, OUT),
-        walk(m, A), walk(m_as_stored, OUT), walk(n, B), walk(n, OUT), walk(k, A), walk(k, B),
-        *weave, tiles.m, tiles.n, tiles.k,
+        walk(read, A), walk(read, OUT), walk(written, A), walk(written, OUT),
+        walk(n, B), walk(n, OUT), walk(k, A), walk(k, B),
+        *runs, math.gcd(runs[0], length) if step == 1 else 1, tiles.n, tiles.k,
         index_type(max(splits * depth, farthest_reach(groups))),
         "tf32" if tf32 else "ieee",
         sum_type(dtype),
@@ -77,7 +86,8 @@ def _plan_launch(
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
         sums = out if splits == 1 else out.new_empty(splits, out_size, dtype=sum_dtype(dtype))
-        launch(a, b, sums, *constants, num_warps=tiles.warps, num_stages=tiles.stages)
+        options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+        launch(_contract_tile, grid, a, b, sums, *constants, **options)
         if splits > 1:
             reduce_splits(sums, out.as_strided((1, out_size), (0, 1)))
 
@@ -89,7 +99,8 @@ def _contract_tile(
     a: tl.tensor,
     b: tl.tensor,
     out: tl.tensor,
-    M: tl.constexpr,
+    READ: tl.constexpr,  # m is these two groups of modes
+    WRITTEN: tl.constexpr,
     N: tl.constexpr,
     K: tl.constexpr,
     STEPS: tl.constexpr,
@@ -97,15 +108,17 @@ def _contract_tile(
     BATCH_IN_A: tl.constexpr,
     BATCH_IN_B: tl.constexpr,
     BATCH_IN_OUT: tl.constexpr,
-    M_IN_A: tl.constexpr,
-    M_IN_OUT: tl.constexpr,
+    READ_IN_A: tl.constexpr,
+    READ_IN_OUT: tl.constexpr,
+    WRITTEN_IN_A: tl.constexpr,
+    WRITTEN_IN_OUT: tl.constexpr,
     N_IN_B: tl.constexpr,
     N_IN_OUT: tl.constexpr,
     K_IN_A: tl.constexpr,
     K_IN_B: tl.constexpr,
     READ_RUN: tl.constexpr,
     WRITTEN_RUN: tl.constexpr,
-    TILE_M: tl.constexpr,
+    READ_WHOLE: tl.constexpr,  # rows that follow each other in a, which Triton cannot work out
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
     INDEX_TYPE: tl.constexpr,
@@ -113,16 +126,23 @@ def _contract_tile(
     SUM_TYPE: tl.constexpr,
     A_IN_REGISTERS: tl.constexpr,
 ) -> None:
-    tiles_m: tl.constexpr = (M + TILE_M - 1) // TILE_M
+    TILE_M: tl.constexpr = READ_RUN * WRITTEN_RUN
+    tiles_written: tl.constexpr = (WRITTEN + WRITTEN_RUN - 1) // WRITTEN_RUN
+    tiles_m: tl.constexpr = (READ + READ_RUN - 1) // READ_RUN * tiles_written
     tiles_n: tl.constexpr = (N + TILE_N - 1) // TILE_N
     tile = tl.program_id(0).to(INDEX_TYPE)
     split = tl.program_id(1) if SPLIT_STRIDE else 0
     batch = tile // (tiles_m * tiles_n)
-    i = tile // tiles_n % tiles_m * TILE_M + tl.arange(0, TILE_M)
+    first_read = tile // tiles_n % tiles_m // tiles_written * READ_RUN
+    first_written = tile // tiles_n % tiles_written * WRITTEN_RUN
+    row = tl.arange(0, TILE_M)
+    read = first_read + row // READ_WHOLE * READ_WHOLE % READ_RUN
+    written = first_written + row // READ_RUN
     j = tile % tiles_n * TILE_N + tl.arange(0, TILE_N)
-    i_inside, j_inside = (i < M)[:, None], (j < N)[None, :]
+    i_inside, j_inside = ((read < READ) & (written < WRITTEN))[:, None], (j < N)[None, :]
 
-    a += offset(batch, BATCH_IN_A) + offset(i, M_IN_A)[:, None]
+    a += offset(batch, BATCH_IN_A)
+    a += (offset(read, READ_IN_A) + offset(written, WRITTEN_IN_A) + row % READ_WHOLE)[:, None]
     b += offset(batch, BATCH_IN_B) + offset(j, N_IN_B)[None, :]
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
     for step in range(STEPS):
@@ -139,9 +159,12 @@ def _contract_tile(
         total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)
 
     values = total.to(out.dtype.element_ty)
-    if READ_RUN > 1:  # turn each block of rows from the order of reading to that of writing
-        blocks = values.reshape(TILE_M // (READ_RUN * WRITTEN_RUN), WRITTEN_RUN, READ_RUN, TILE_N)
-        values = blocks.permute(0, 2, 1, 3).reshape(TILE_M, TILE_N)
+    if WRITTEN_RUN > 1:  # turn the rows from the order of reading to that of writing
+        values = values.reshape(WRITTEN_RUN, READ_RUN, TILE_N).permute(1, 0, 2)
+        values = values.reshape(TILE_M, TILE_N)
+    read, written = first_read + row // WRITTEN_RUN, first_written + row % WRITTEN_RUN
+    i_inside = ((read < READ) & (written < WRITTEN))[:, None]
     out += split * SPLIT_STRIDE + offset(batch, BATCH_IN_OUT)
-    out += offset(i, M_IN_OUT)[:, None] + offset(j, N_IN_OUT)[None, :]
+    out += (offset(read, READ_IN_OUT) + offset(written, WRITTEN_IN_OUT))[:, None]
+    out += offset(j, N_IN_OUT)[None, :]
     tl.store(out, values, mask=i_inside & j_inside)

@@ -7,16 +7,17 @@ import torch
 
 from machmeter_kernels._alignment import ACCESS_BYTES
 from machmeter_kernels._equation import GROUPS_OF, OUT, OWNERS, TENSORS, A, B, Groups, element_count
-from machmeter_kernels._modes import Group, Mode, by_stride, size, walk
+from machmeter_kernels._modes import Group, by_stride, size, walk
 
 LEAST_BYTES_FOR_COPIES = 16 * 2**20  # a smaller contraction takes as long as launching them
 SMALL_SHARE = 1 / 16  # of all the elements; such an input is cheap to copy
-LINE_BYTES = 128
+SECTOR_BYTES, LINE_BYTES = 32, 128
 # A tile with few columns has room in its registers for more rows.
-THIN_COLUMNS, THIN_ROWS, USUAL_ROWS = 64, 256, 128
+ROWS_FOR_COLUMNS = (32, 512), (64, 256), (math.inf, 128)
+MOST_COLUMN_BYTES = 1024
 
 Weave = tuple[int, int]
-"""Steps along a's fastest mode and along the output's, in each block of a tile's rows."""
+"""A tile's rows are so many steps along the other modes of m, by so many along its last one."""
 NO_WEAVE = (1, 1)
 
 
@@ -39,7 +40,7 @@ def order_modes(
     groups = {name: ordered(name) for name in groups}
     weave = NO_WEAVE if A in small else _choose_weave(groups, dtype)
     if weave != NO_WEAVE:
-        groups["m"] = _woven(groups["m"], weave)
+        groups["m"] = _woven(groups["m"])
 
     def is_well_laid(tensor: int) -> bool:
         if tensor in small:
@@ -61,24 +62,28 @@ def _choose_weave(groups: Groups, dtype: torch.dtype) -> Weave:
     read, written = (by_stride(groups["m"], tensor)[0] for tensor in (A, OUT))
     if read == written or (read.strides[A], written.strides[OUT]) != (1, 1):
         return NO_WEAVE
-    k, n = size(groups["k"]), size(groups["n"])
-    rows = THIN_ROWS if n <= THIN_COLUMNS else USUAL_ROWS
-    longest = (math.gcd(mode.extent, LINE_BYTES // dtype.itemsize) for mode in (read, written))
-    runs = ([2**power for power in range(1, run.bit_length())] for run in longest)
-    fitting = [(p, q) for p, q in itertools.product(*runs) if p * q <= rows]
-    return min(fitting, key=lambda weave: k / weave[0] + n / weave[1], default=NO_WEAVE)
+    *along_a, _ = _woven(groups["m"])
+    k, n, a_run = size(groups["k"]), size(groups["n"]), walk(tuple(along_a), A)[0]
+    item = dtype.itemsize
+
+    def requests(weave: Weave) -> float:
+        sides = zip((size(tuple(along_a)), written.extent), weave, strict=True)
+        covered = math.prod(math.ceil(extent / run) * run for extent, run in sides)
+        # Half a sector takes two writes to L2, and they may be far apart in time.
+        writes = n / min(weave[1], written.extent) * (1 + (weave[1] * item < SECTOR_BYTES))
+        return covered * (k / min(weave[0], a_run) + writes)
+
+    rows = next(rows for columns, rows in ROWS_FOR_COLUMNS if n <= columns)
+    rows = min(rows, MOST_COLUMN_BYTES // item)
+    runs = [2**power for power in range(1, (LINE_BYTES // item).bit_length())]
+    fitting = ((p, q) for p, q in itertools.product(reversed(runs), runs) if p * q <= rows)
+    return min(fitting, key=requests)
 
 
-def _woven(m: Group, weave: Weave) -> Group:
-    """The block's two modes, then the rest. Blocks that complete each other's lines come next."""
-    pair = [by_stride(m, tensor)[0] for tensor in (A, OUT)]
-    within = [Mode(run, mode.strides) for mode, run in zip(pair, weave, strict=True)]
-    between = [
-        Mode(mode.extent // run, tuple(run * stride for stride in mode.strides))
-        for mode, run in zip(pair, weave, strict=True)
-        if mode.extent > run
-    ]
-    return (*within, *between, *(mode for mode in m if mode not in pair))
+def _woven(m: Group) -> Group:
+    """The modes in a's order, but with the output's fastest one last."""
+    written, *others = by_stride(m, OUT)
+    return *by_stride(others, A), written
 
 
 def _leads(groups: Groups, tensor: int) -> bool:
@@ -89,10 +94,10 @@ def _leads(groups: Groups, tensor: int) -> bool:
 
 
 def loads_whole(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
-    """TF32 tensor cores read along k only, so four-byte elements must lie that way."""
+    """TF32 tensor cores read b along k only. The other input can pass through registers."""
     names = GROUPS_OF[tensor]
     walks = {name: walk(groups[name], tensor) for name in names}
-    for name in names[: 1 if dtype.itemsize == 4 else 2]:
+    for name in names[: 1 if dtype.itemsize == 4 and tensor == B else 2]:
         length, step, *others = walks[name]
         strides = [*others[1::2], *(s for n in names if n != name for s in walks[n][1::2])]
         if step == 1 and not any(v * dtype.itemsize % ACCESS_BYTES for v in (length, *strides)):

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+from machmeter_kernels._launches import launch
 from machmeter_kernels._matrix_copy import STREAMING_TILE_ELEMENTS, TRANSPOSING_SIDE
 from machmeter_kernels._modes import (
     Group,
@@ -38,13 +39,13 @@ def plan_permutation(modes: Group) -> Permutation:
     modes = fused(by_stride((mode for mode in modes if mode.extent != 1), OUT))
     down, across = _deal(modes)
     rows, columns, warps = _choose_tile(modes, down, across)
-    launch = _permute_tile[(triton.cdiv(size(down), rows) * triton.cdiv(size(across), columns),)]
+    grid = (triton.cdiv(size(down), rows) * triton.cdiv(size(across), columns),)
     constants = (
         size(down), walk(down, SRC), walk(down, OUT),
         size(across), walk(across, SRC), walk(across, OUT),
         rows, columns, index_type(max(reach(modes, SRC), reach(modes, OUT))),
     )  # fmt: skip
-    return lambda src, out: launch(src, out, *constants, num_warps=warps)
+    return lambda src, out: launch(_permute_tile, grid, src, out, *constants, num_warps=warps)
 
 
 def _deal(modes: Group) -> tuple[Group, Group]:

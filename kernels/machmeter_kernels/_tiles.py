@@ -38,7 +38,7 @@ HALF_TILES = (
     Tiles(64, 64, 64, 4, 4),
 )
 TF32_TILES = (Tiles(128, 256, 32, 8, 3), Tiles(128, 128, 32, 8, 3), Tiles(64, 64, 32, 4, 3))
-LIGHT = Tiles(128, 128, 32, 4, 3)
+LIGHT = Tiles(128, 128, 32, 4, 4)
 FLOAT32_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 64, 4, 3))
 FLOAT64_TILES = (Tiles(64, 64, 32, 4, 3), Tiles(32, 32, 32, 4, 3))
 
@@ -71,13 +71,15 @@ def choose_tiles(
     return tiles
 
 
-def lightened(tiles: Tiles, k: int) -> Tiles:
+def lightened(tiles: Tiles, k: int, dtype: torch.dtype) -> Tiles:
     """A shallow matmul mostly waits for memory, which many small thread blocks hide better."""
-    if k > SHALLOW or (tiles.m, tiles.n) != (LIGHT.m, LIGHT.n):
-        return tiles
     steps = triton.cdiv(k, LIGHT.k)
-    rows = LIGHT.m // 2 if steps == 1 else LIGHT.m
-    return LIGHT._replace(m=rows, k=shrink(LIGHT.k, k), stages=min(LIGHT.stages, steps + 1))
+    if k > SHALLOW or (dtype.itemsize > 2 and steps > 1):
+        return tiles
+    light = LIGHT._replace(k=shrink(LIGHT.k, k), stages=min(LIGHT.stages, steps + 1))
+    if (tiles.m, tiles.n) == (LIGHT.m, LIGHT.n):
+        return light._replace(m=LIGHT.m // 2) if steps == 1 else light
+    return tiles._replace(k=light.k, stages=light.stages) if k % tiles.k else tiles
 
 
 def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device) -> Tiles:
@@ -88,6 +90,8 @@ def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device
     shared_bytes = limits(device).shared_bytes
     while tiles.m * tiles.n * dtype.itemsize > shared_bytes:  # it is turned there, whole
         tiles = tiles._replace(n=tiles.n // 2)
+    if least > LIGHT.m:  # so tall a tile is quickest in many short steps
+        return tiles._replace(k=SMALLEST_SIDE, stages=LIGHT.stages)
     while 2 * tiles.staged_bytes(dtype) > shared_bytes and tiles.k > SMALLEST_SIDE:
         tiles = tiles._replace(k=tiles.k // 2)
     return tiles

@@ -107,7 +107,7 @@ def test_an_input_broadcast_along_one_of_two_batch_indices(triton_device):
 def test_rows_are_woven_where_the_input_and_the_output_run_different_ways():
     equation, extents = WOVEN
     *_, weave = _direct_order.order_modes(groups_of(equation, **extents), torch.float16)
-    assert weave == (16, 8)
+    assert weave == (16, 32)
 
 
 def test_a_free_mode_becomes_the_batch_where_that_saves_copies():
