@@ -32,7 +32,7 @@ from machmeter_kernels.scaled_matmul import scaled_matmul
 from machmeter_kernels.transpose import transpose
 
 GPUS = {
-    "h100": (90, _gpu.WITHOUT_A_GPU),
+    "h100": (90, _gpu.H100),
     "a100": (80, _gpu.Limits(108, 163 * 1024)),
     "l4": (89, _gpu.Limits(58, 99 * 1024)),
 }

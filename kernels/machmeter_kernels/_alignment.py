@@ -18,7 +18,7 @@ def multiples(matrix: torch.Tensor) -> tuple[int, ...]:
 
 def rows_start_aligned(matrix: torch.Tensor) -> bool:
     """Each row is contiguous, and begins where a wide access can."""
-    starts = (matrix.data_ptr(), matrix.stride(0) * matrix.element_size())
+    starts = (matrix.data_ptr(), matrix.stride(0) * matrix.element_size() * (len(matrix) > 1))
     return matrix.stride(1) == 1 and not any(start % ACCESS_BYTES for start in starts)
 
 

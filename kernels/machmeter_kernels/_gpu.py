@@ -14,7 +14,8 @@ class Limits(NamedTuple):
     has_tma: bool = False
 
 
-WITHOUT_A_GPU = Limits(132, 227 * 1024, True)  # Hopper's, so that the interpreter takes its paths
+H100 = Limits(132, 227 * 1024, True)
+WITHOUT_A_GPU = H100._replace(has_tma=False)  # Triton's interpreter cannot run CUDA C++
 
 
 def limits(device: torch.device) -> Limits:

@@ -1,14 +1,17 @@
 """Copies a matmul's operands into the layout that its loads are fastest on, where that repays."""
 
 import torch
-import triton
 
 from machmeter_kernels._alignment import has_wide_rows
-from machmeter_kernels._matrix_copy import copy_rows
+from machmeter_kernels._gpu import limits
+from machmeter_kernels._matrix_copy import Copy, copy_rows
 
-LEAST_MULTIPLIES = 2**28  # a smaller matmul takes about as long as launching the copies
+# A smaller matmul takes about as long as launching the copies. But narrow loads of half precision
+# cannot be pipelined, so a deep one waits for memory at each step.
+LEAST_MULTIPLIES, LEAST_DEPTH = 2**28, 192
 LEAST_USES = 128  # of each element that is copied
 PADDED_MULTIPLE = 16
+LINE_BYTES, LEAST_LINES = 128, 4
 
 
 def pack_operands(
@@ -16,26 +19,31 @@ def pack_operands(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """A packed operand may have a few more rows or columns, which are zero."""
     (m, k), n = a.shape, b.shape[1]
-    if m * n * k < LEAST_MULTIPLIES or a.dtype == torch.float64:
+    repays = m * n * k >= LEAST_MULTIPLIES or (a.element_size() == 2 and k >= LEAST_DEPTH)
+    if a.dtype == torch.float64 or not repays:
         return a, b
     if (tf32 and a.dtype == torch.float32) or a.element_size() == 1:
-        a_by_rows, b_by_rows = True, False  # tensor cores read TF32 and float8 only along k
+        a_by_k, b_by_k = True, True  # tensor cores read TF32 and float8 only along k
     elif a.dtype == torch.float32:
-        a_by_rows, b_by_rows = True, True  # plain multiply-adds read b along n
+        a_by_k, b_by_k = True, False  # plain multiply-adds read b along n
     else:
-        a_by_rows, b_by_rows = (matrix.stride(1) <= matrix.stride(0) for matrix in (a, b))
-    return (
-        _packed(a, a_by_rows) if n >= LEAST_USES else a,
-        _packed(b, b_by_rows) if m >= LEAST_USES else b,
-    )
+        a_by_k, b_by_k = (matrix.stride(1) <= matrix.stride(0) for matrix in (a, b.T))
+    copies: list[Copy] = []
+    a = _packed(a, a_by_k, copies) if n >= LEAST_USES else a
+    b = _packed(b.T, b_by_k, copies).T if m >= LEAST_USES else b
+    copy_rows(*copies, lets_next_start=limits(a.device).has_tma)
+    return a, b
 
 
-def _packed(matrix: torch.Tensor, by_rows: bool) -> torch.Tensor:
+def _packed(matrix: torch.Tensor, by_rows: bool, copies: list[Copy]) -> torch.Tensor:
+    """It is empty until the copy that this adds to the list is made."""
     if not by_rows:
-        return _packed(matrix.T, by_rows=True).T
+        return _packed(matrix.T, True, copies).T
     if has_wide_rows(matrix):
         return matrix
     rows, columns = matrix.shape
-    packed = matrix.new_empty(rows, triton.cdiv(columns, PADDED_MULTIPLE) * PADDED_MULTIPLE)
-    copy_rows(matrix, packed)
-    return packed
+    columns += -columns % PADDED_MULTIPLE
+    line = LINE_BYTES // matrix.element_size()  # a load that straddles two lines costs more
+    pitch = columns + -columns % line * (columns > LEAST_LINES * line)
+    copies.append((matrix, matrix.new_empty(rows, pitch)[:, :columns]))
+    return copies[-1][1]

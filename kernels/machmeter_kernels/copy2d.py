@@ -30,4 +30,4 @@ def _copy2d(src: torch.Tensor, out: torch.Tensor) -> None:
         src, out = src.T, out.T
     if src.is_contiguous() and out.is_contiguous():  # one long row has no ragged row ends
         src, out = (matrix.as_strided((1, matrix.numel()), (0, 1)) for matrix in (src, out))
-    copy_rows(src, out)
+    copy_rows((src, out))

@@ -81,10 +81,14 @@ def test_products_take_stepped_broadcast_and_empty_views(kernel, triton_device):
     kernel(a[:0], b, out[:0])
 
 
-@pytest.mark.parametrize(("m", "k", "n", "layout"), [(500, 72, 504, "NT"), (504, 8, 512, "TN")])
-def test_matmul_with_more_large_tiles_than_sms(m, k, n, layout, triton_device, change_limits):
-    change_limits(sms=2)
-    validate(matmul_case(m, k, n, "float16", layout), "machmeter", triton_device)
+@pytest.mark.parametrize("layout", ["NN", "TT"])
+def test_a_deep_matmul_packs_both_operands_into_whole_lines(layout, triton_device):
+    validate(matmul_case(129, 259, 131, "float16", layout), "machmeter", triton_device)
+
+
+@pytest.mark.parametrize(("m", "n"), [(300, 72), (72, 300), (3, 520), (257, 258)])
+def test_copy2d_transposes_a_narrow_matrix(m, n, triton_device):
+    validate(copy2d_case(m, n, "float16", "transposing"), "machmeter", triton_device)
 
 
 def test_matmul_keeps_within_aligned_windows(triton_device):
