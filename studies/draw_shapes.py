@@ -21,6 +21,7 @@ from studies.kernel_cases import HALVES
 # Each has the sizes that transformers gives it by default.
 DECODERS = ("gpt2", "gemma", "phi3", "falcon", "mistral", "gpt_neox", "starcoder2")
 LAYOUTS = ("NN", "NT", "TN", "TT")
+KINDS = ("skinny", "deep", "ragged", "small", "batched")
 FROM_EACH_MODEL, OF_EACH_KIND = 16, 24
 # Beyond these, validating in float64 would take most of a study's time and memory.
 MOST_MULTIPLIES, MOST_ELEMENTS = 2**38, 2**28
@@ -100,7 +101,7 @@ def main() -> None:
         chosen = rng.sample(fresh, min(FROM_EACH_MODEL, len(fresh) // 2 * 2))
         seen.update(chosen)
         rows += [(name, *each, "bfloat16") for each in chosen]
-    for kind in ("skinny", "deep", "ragged", "small", "batched"):
+    for kind in KINDS:
         rows += [(kind, *each, rng.choice(HALVES)) for each in generated_shapes(kind, rng)]
     for first, name in enumerate(("tuning.csv", "held_out.csv")):
         with Path(__file__).with_name("shapes").joinpath(name).open("w", newline="") as file:

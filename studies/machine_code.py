@@ -1,4 +1,4 @@
-"""What Triton compiles our kernels into for a named GPU. It needs no GPU and runs nothing."""
+"""What our kernels compile into for a named GPU. It needs no GPU and runs nothing."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import torch
 import triton
@@ -23,7 +23,7 @@ from machmeter.core import FLOAT8S
 from machmeter.core.errors import BadInput
 from machmeter.operations import BUILT_IN
 from machmeter.operations.equations import axes_of
-from machmeter_kernels import _gpu
+from machmeter_kernels import _cuda, _gpu, _tma_matmul
 from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
@@ -48,7 +48,12 @@ def launches_of(call: Callable[[], object], gpu: str) -> list[Row]:
     def compile_only(kernel: Any, *args: object, warmup: bool, **options: Any) -> None:
         compiled = launch(kernel, *args, warmup=True, **options)
         blocks = math.prod(options["grid"])
-        launches.append({"kernel": compiled.name, "blocks": blocks, **_describe(compiled)})
+        described = _describe(compiled.asm["cubin"], compiled.metadata.shared)
+        launches.append({"kernel": compiled.name, "blocks": blocks, **described})
+
+    def compile_cuda(source: str, name: str, sizes: tuple[int, int, int], *_: object) -> None:
+        described = _describe(_cuda.compiled(source), sizes[2])
+        launches.append({"kernel": name, "blocks": sizes[0], **described})
 
     def note_cublas(*operands: torch.Tensor, out: torch.Tensor) -> None:
         launches.append({"kernel": "cuBLAS"})
@@ -62,6 +67,8 @@ def launches_of(call: Callable[[], object], gpu: str) -> list[Row]:
     )
     with (
         patch.object(triton.JITFunction, "run", compile_only),
+        patch.multiple(_cuda, Launcher=compile_cuda, TensorMap=DEFAULT),
+        patch.object(_tma_matmul, "launch_with_addresses"),
         patch.object(torch, "bmm", note_cublas),
         patch.object(_gpu, "WITHOUT_A_GPU", limits),
     ):
@@ -69,9 +76,9 @@ def launches_of(call: Callable[[], object], gpu: str) -> list[Row]:
     return launches
 
 
-def _describe(compiled: Any) -> Row:
+def _describe(code: bytes, shared_bytes: int) -> Row:
     with tempfile.NamedTemporaryFile() as cubin:
-        cubin.write(compiled.asm["cubin"])
+        cubin.write(code)
         cubin.flush()
         dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", cubin.name]
         text = subprocess.check_output(dump, text=True)
@@ -81,7 +88,7 @@ def _describe(compiled: Any) -> Row:
     return {
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
-        "shared": compiled.metadata.shared,
+        "shared": shared_bytes,
         "load": _widths("LDG|LDGSTS", text) or "TMA",
         "store": _widths("STG", text) or "TMA",
         "multiplier": " ".join(sorted(set(re.findall(r"\b([HQ]GMMA|[HD]MMA|[FD]FMA)\b", text)))),
@@ -96,11 +103,12 @@ def _widths(instructions: str, text: str) -> list[int]:
     return sorted({int(width[1]) // 8 if width else 4 for width in widths})
 
 
-def call_for(case: Case) -> Callable[[], None]:
-    tensors = [
-        torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
-        for layout, dtype in BUILT_IN[case.operation].operands(case)
-    ]
+def call_for(case: Case, device: str = "meta") -> Callable[[], None]:
+    tensors = []
+    for layout, dtype in BUILT_IN[case.operation].operands(case):
+        view = torch.empty_strided(layout.shape, layout.strides, dtype=torch.uint8, device="meta")
+        memory = torch.randn(view.untyped_storage().nbytes(), device=device).to(dtype)
+        tensors.append(memory.as_strided(layout.shape, layout.strides))
     tf32 = case.precision == "tf32"
     if case.operation == "copy2d":
         return lambda: copy2d(*tensors)

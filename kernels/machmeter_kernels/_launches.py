@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 import triton
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from machmeter_kernels._alignment import ACCESS_BYTES
 from machmeter_kernels._modes import MOST_PLANS
 
 Launch = tuple[Callable[..., None], list[Any]]  # a compiled kernel on its grid, and its arguments
+SCRATCH_ALIGNMENT = 512  # as torch's allocator gives
 _this_thread = threading.local()
 
 
@@ -24,54 +24,59 @@ class Plan:
 
     def __init__(self, launches: Sequence[Launch], operands: Sequence[torch.Tensor]) -> None:
         addresses = [each.data_ptr() for each in operands]
-        self._scratch_bytes: list[int] = []
+        self._scratch_bytes, self._scratch_offsets = 0, list[int]()
 
         def place_of(tensor: torch.Tensor) -> int:
             """A view that reaches a kernel starts where its operand or its scratch buffer does."""
             if tensor.data_ptr() not in addresses:
                 assert tensor.storage_offset() == 0
                 addresses.append(tensor.data_ptr())
-                self._scratch_bytes.append(tensor.untyped_storage().nbytes())
+                self._scratch_offsets.append(self._scratch_bytes)
+                size = tensor.untyped_storage().nbytes()
+                self._scratch_bytes += size + -size % SCRATCH_ALIGNMENT
             return addresses.index(tensor.data_ptr())
 
-        self._launches = []
-        for run, given in launches:
-            arguments, pointers, descriptors = list(given), [], []
-            for at, argument in enumerate(given):
-                if isinstance(argument, torch.Tensor):
-                    pointers.append((at, place_of(argument)))
-                    arguments[at] = None
-                elif isinstance(argument, TensorDescriptor):
-                    descriptors.append((at, place_of(argument.base)))
-                    arguments[at] = vars(argument) | {"base": None}
-            self._launches.append((run, arguments, pointers, descriptors))
+        self._launches = [
+            (
+                run,
+                [None if torch.is_tensor(each) else each for each in given],
+                [(at, place_of(each)) for at, each in enumerate(given) if torch.is_tensor(each)],
+            )
+            for run, given in launches
+        ]
 
-    def run(self, tensors: list[torch.Tensor], device: int) -> None:
-        for size in self._scratch_bytes:
-            tensors.append(torch.empty(size, dtype=torch.uint8, device=device))
+    def run(self, addresses: list[int], device: int) -> None:
+        if self._scratch_bytes:
+            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=device)
+            start = scratch.data_ptr()
+            addresses += [start + offset for offset in self._scratch_offsets]
         stream = triton.runtime.driver.active.get_current_stream(device)
-        for run, template, pointers, descriptors in self._launches:
+        for run, template, pointers in self._launches:
             arguments = template.copy()
             for at, place in pointers:
-                arguments[at] = tensors[place].data_ptr()
-            for at, place in descriptors:
-                arguments[at] = described = object.__new__(TensorDescriptor)  # checked already
-                vars(described).update(template[at], base=tensors[place])
+                arguments[at] = addresses[place]
             run(*arguments, stream=stream)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **options: object) -> None:
-    """This is `kernel[grid](...)`, for a function that `run_planned` calls."""
+    """This is `kernel[grid](...)`, for a function that `run_planned` may call."""
     compiled = kernel[grid](*arguments, **options)
     if (launches := getattr(_this_thread, "launches", None)) is not None:
         by_name = (options[name] for name in kernel.arg_names[len(arguments) :])
         launches.append((compiled[(*grid, 1, 1)[:3]], [*arguments, *by_name]))
 
 
+def launch_with_addresses(run: Callable[..., None], *tensors: torch.Tensor | None) -> None:
+    """The same for a kernel that is not Triton's."""
+    addresses = (None if each is None else each.data_ptr() for each in tensors)
+    run(*addresses, stream=torch.cuda.current_stream().cuda_stream)
+    getattr(_this_thread, "launches", []).append((run, list(tensors)))
+
+
 def run_planned(
     function: Callable[..., None], tensors: list[torch.Tensor], *settings: Hashable
 ) -> None:
-    """Has the effect of `function(*tensors, *settings)`, whose only work is through `launch`."""
+    """Has the effect of `function(*tensors, *settings)`, which only launches as above."""
     if not tensors[0].is_cuda:
         function(*tensors, *settings)
         return
@@ -92,7 +97,7 @@ def run_planned(
         for each, at in zip(tensors, addresses, strict=True)
     ]
     if plans := _plans_for(function, *settings, *signature):
-        plans[0].run(tensors, device)
+        plans[0].run(addresses, device)
         return
     _this_thread.launches = launches = list[Launch]()
     try:

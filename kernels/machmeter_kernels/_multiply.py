@@ -23,6 +23,6 @@ def multiply(
         return
     a, b = pack_operands(a, b, tf32)
     if suits_tma(a, b, tf32):
-        multiply_with_tma(a, b, out, scales, k)
+        multiply_with_tma(a[None], b[None], out[None], scales, k)
     else:
         multiply_portably(a, b, out, scales, k, tf32)

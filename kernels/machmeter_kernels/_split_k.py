@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
 from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch
@@ -18,7 +19,8 @@ FULL_ENOUGH_SHARE = 0.8  # beyond it, the reduction costs more than split-K save
 MOST_RESIDENT_TILES = 2
 LEAST_DEPTH_BYTES = 2048  # less would not repay filling the pipeline
 INPUT_BYTES_FOR_EACH_PARTIAL_BYTE = 8
-BLOCK = 256
+# A thread block of the reduction loads all its splits before it adds, so it waits for L2 once.
+TILE_ELEMENTS, TILE_WARPS, SHORTEST_BLOCK = 1024, 1, 8
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -62,27 +64,38 @@ def summed_into(out: torch.Tensor, count: int) -> Iterator[torch.Tensor]:
 
 def reduce_splits(splits: torch.Tensor, out: torch.Tensor) -> None:
     """Set the matrix `out` to the sum of the contiguous `splits` over their first axis."""
+    rows, early = triton.next_power_of_2(len(splits)), limits(out.device).has_tma
+    block = max(SHORTEST_BLOCK, TILE_ELEMENTS // rows)
+    warps = TILE_WARPS * rows * block // TILE_ELEMENTS
     launch(
-        _add_block, (triton.cdiv(out.numel(), BLOCK),),
-        splits, out, len(splits), out.numel(), out.shape[1], *out.stride(), BLOCK,
+        _add_block, (triton.cdiv(out.numel(), block),),
+        splits, out, len(splits), out.numel(), None if out.is_contiguous() else out.shape[1],
+        *out.stride(), rows, block, early, launch_pdl=early, num_warps=warps,
     )  # fmt: skip
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "row_stride", "column_stride"])
 def _add_block(
     splits: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
     size: tl.tensor,
-    columns: tl.tensor,
+    columns: tl.tensor,  # None for a contiguous output
     row_stride: tl.tensor,
     column_stride: tl.tensor,
+    SPLITS: tl.constexpr,
     BLOCK: tl.constexpr,
+    STARTS_EARLY: tl.constexpr,
 ) -> None:
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    total = tl.zeros((BLOCK,), splits.dtype.element_ty)
-    for split in range(count):
-        total += tl.load(splits + split * size + index, mask=index < size, other=0.0)
-    i, j = (index // columns).to(tl.int64), (index % columns).to(tl.int64)
-    out += i * row_stride + j * column_stride
-    tl.store(out, total.to(out.dtype.element_ty), mask=index < size)
+    if columns is None:
+        out += index
+    else:
+        out += (index // columns).to(tl.int64) * row_stride
+        out += (index % columns).to(tl.int64) * column_stride
+    if STARTS_EARLY:
+        gdc_wait()
+    split = tl.arange(0, SPLITS)[:, None]
+    inside = (split < count) & (index < size)[None, :]
+    partial = tl.load(splits + split * size + index[None, :], mask=inside, other=0.0)
+    tl.store(out, tl.sum(partial, 0).to(out.dtype.element_ty), mask=index < size)

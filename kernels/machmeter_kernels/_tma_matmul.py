@@ -1,196 +1,129 @@
-"""Hopper's matmul. Its copy engine, TMA, fetches whole tiles and fills their edges with zeros."""
+"""Launches Hopper's matmul. Its copy engine, TMA, moves tiles and fills their edges with zeros."""
+
+import contextlib
+import ctypes
+import functools
+import math
 
 import torch
-import triton
-import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
+from triton import cdiv
 
-from machmeter_kernels._alignment import (
-    elements,
-    inside,
-    multiples,
-    rows_end_aligned,
-    rows_start_aligned,
-)
+from machmeter_kernels._alignment import ACCESS_BYTES, rows_end_aligned, rows_start_aligned
 from machmeter_kernels._gpu import limits
-from machmeter_kernels._launches import launch
-from machmeter_kernels._scales import Scales, scaled
-from machmeter_kernels._split_k import split_depth, summed_into
-from machmeter_kernels._tiles import Tiles
-from machmeter_kernels._tma_tiles import LARGEST, WGMMA_ROWS, choose_tma_tiles
+from machmeter_kernels._launches import launch_with_addresses
+from machmeter_kernels._scales import Scales
+from machmeter_kernels._split_k import summed_into
+from machmeter_kernels._tma_division import Operand, Problem, UsableSms
+from machmeter_kernels._tma_estimate import divide_work
+from machmeter_kernels._tma_source import Variant
+from machmeter_kernels._tma_tile import STEP_BYTES, TmaTile, last_start
 
-BAND_TILES = 16
-LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last split overshoots
+BAND_ROWS = 2048
+LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last tile overshoots
 
 
 def suits_tma(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> bool:
+    """The operands are matrices, or batches of them."""
     if not limits(a.device).has_tma:
         return False
     if a.element_size() == 2:
-        return all(_has_lines(matrix) or _has_lines(matrix.T) for matrix in (a, b))
+        return all(_has_lines(matrix) or _has_lines(matrix.mT) for matrix in (a, b))
     has_tensor_cores = a.element_size() == 1 or (tf32 and a.dtype == torch.float32)
-    return has_tensor_cores and _has_lines(a) and _has_lines(b.T)
+    return has_tensor_cores and _has_lines(a) and _has_lines(b.mT)
 
 
 def multiply_with_tma(
     a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scales: Scales, k: int
 ) -> None:
-    if len(out) < min(WGMMA_ROWS, out.shape[1]):  # tensor cores need 64 rows, but 8 columns
-        a, b, out, scales = b.T, a.T, out.T, scales.transposed()
-    m, n = out.shape
-    tiles = choose_tma_tiles(m, n, k, a.dtype, out.device)
-    depth = split_depth(m, n, k, tiles, a.dtype, out.device)
-    a_by_k, b_by_k = _has_lines(a), _has_lines(b.T)
-    factors = (
-        _describe(a, tiles.m, tiles.k) if a_by_k else _describe(a.T, tiles.k, tiles.m),
-        _describe(b.T, tiles.n, tiles.k) if b_by_k else _describe(b, tiles.k, tiles.n),
-    )
-    sizes = (m, n, depth // tiles.k)
-    constants = (tiles.m, tiles.n, tiles.k, a_by_k, b_by_k, BAND_TILES)
-    options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
-    blocks = limits(out.device).sms
-    if _suits_persistence(out, tiles, blocks):
-        halves = _describe(out, tiles.m, tiles.n // 2)
-        launch(
-            _multiply_persistent, (blocks,), *factors, halves, *sizes, blocks, *constants, **options
-        )
-        return
-    with summed_into(out, triton.cdiv(k, depth)) as sums:
-        launch(
-            _multiply_fetched_tile, (tiles.covering(m, n), len(sums)),
-            *factors, sums, *sizes, *sums.stride(), *scales.arguments(),
-            multiples(sums[0]), *constants, **options,
-        )  # fmt: skip
+    """All three are batches."""
+    batch, m, n = out.shape
+    problem = Problem(batch, m, n, k, a.element_size(), _operand(a), _operand(b.mT), *_stores(out))
+    tile, transposed, splits = divide_work(problem, _usable_sms(out.device))
+    if transposed:
+        a, b, out, scales = b.mT, a.mT, out.mT, scales.transposed()
+    steps = cdiv(problem.steps, splits * tile.cluster_k)  # the last may run into TMA's zeros
+    with summed_into(out[0], splits) if splits > 1 else contextlib.nullcontext(out) as layers:
+        _launch(tile, a, b, layers, scales, steps)
 
 
-def _suits_persistence(out: torch.Tensor, tiles: Tiles, blocks: int) -> bool:
-    """The largest tile has its SM to itself, so nothing else would hide its store.
+@functools.cache
+def _usable_sms(device: torch.device) -> UsableSms:
+    """A cluster must lie within a GPC, which leaves some SMs over. It never does for pairs."""
+    from machmeter_kernels import _cuda
 
-    Float8 never has that tile, so the persistent kernel needs no scales.
-    """
-    return (
-        (tiles.m, tiles.n) == (LARGEST.m, LARGEST.n)
-        and tiles.covering(*out.shape) > blocks
-        and out.element_size() == 2  # a wider half tile does not fit beside the pipeline
-        and _has_lines(out)
-        and rows_end_aligned(out)  # so that the edge falls between two runs of 16 bytes
-    )
+    sms, shared_bytes, _ = limits(device)
+    fours = _cuda.most_clusters(4, shared_bytes) if device.type == "cuda" else sms // 4 - 1
+    return {1: sms, 2: sms, 4: 4 * fours}
 
 
-def _has_lines(matrix: torch.Tensor) -> bool:
-    """Whether TMA can address it row by row."""
-    pitch = matrix.stride(0)
-    return (
-        rows_start_aligned(matrix)
-        and matrix.shape[1] <= pitch
-        and max(len(matrix), pitch) <= LARGEST_EXTENT
-    )
-
-
-def _describe(matrix: torch.Tensor, *tile: int) -> TensorDescriptor:
-    return TensorDescriptor.from_tensor(matrix, list(tile))
-
-
-@triton.jit
-def _multiply_fetched_tile(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    out: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    steps: tl.tensor,
-    out_stride_split: tl.tensor,
-    out_stride_m: tl.tensor,
-    out_stride_n: tl.tensor,
-    by_row: tl.tensor,
-    by_column: tl.tensor,
-    row_step: tl.tensor,
-    column_step: tl.tensor,
-    OUT_MULTIPLES: tl.constexpr,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    A_BY_K: tl.constexpr,
-    B_BY_K: tl.constexpr,
-    BAND: tl.constexpr,
+def _launch(
+    tile: TmaTile, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scales: Scales, steps: int
 ) -> None:
-    top, left = _corner(tl.program_id(0), m, n, TILE_M, TILE_N, BAND)
-    split = tl.program_id(1)
-    tl.assume(steps > 0)
-    total = _sum(a, b, top, left, split * steps, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
-    i = (top.to(tl.int64) + tl.arange(0, TILE_M))[:, None]
-    j = (left.to(tl.int64) + tl.arange(0, TILE_N))[None, :]
-    total = scaled(total, i, j, m, n, by_row, by_column, row_step, column_step)
-    out = elements(out + split * out_stride_split, i, j, out_stride_m, out_stride_n, OUT_MULTIPLES)
-    tl.store(out, total.to(out.dtype.element_ty), mask=inside(i, j, m, n, OUT_MULTIPLES))
+    from machmeter_kernels import _cuda  # no other kernel needs NVRTC
+
+    a_by_k, b_by_k, (by_rows, by_tma) = _has_lines(a), _has_lines(b.mT), _stores(out)
+    scaled = scales.by_row is not None
+    variant = Variant(tile, a.dtype, b.dtype, out.dtype, a_by_k, b_by_k, by_rows, by_tma, scaled)
+
+    layers, m, n = out.shape
+    down, across = cdiv(m, tile.m * tile.cluster_m), cdiv(n, tile.n * tile.cluster_n)
+    band = min(down, BAND_ROWS // (tile.m * tile.cluster_m))
+    divisors = down * across, band * across, band, down % band or band
+    last_top = last_start(m, tile.m, a_by_k and (by_rows or not by_tma))
+    last_left = last_start(n, tile.n, b_by_k and not (by_rows and by_tma))
+    sizes = [
+        m,
+        n,
+        last_top,
+        last_left,
+        steps,
+        layers > len(a),
+        layers * down * across,
+        down // band,
+    ]
+    sizes += [field for each in divisors for field in divisor_fields(each)]
+    strides = [*out.stride(), *(0 if each is None else each.stride(0) for each in scales)]
+    blocks = layers * down * across * tile.cluster
+    if tile.cluster_k == 1:
+        blocks = min(blocks, tile.resident * _usable_sms(out.device)[tile.cluster])
+
+    addressed: tuple[_cuda.TensorMap | _cuda.Pointer, ...] = (
+        _cuda.TensorMap(a if a_by_k else a.mT, variant.a_box),
+        _cuda.TensorMap(b.mT if b_by_k else b, variant.b_box),
+        _cuda.TensorMap((out if by_rows else out.mT) if by_tma else None, variant.out_box),
+        *(_cuda.Pointer() for _ in (out, *scales)),
+    )
+    fixed = (ctypes.c_uint32 * len(sizes))(*sizes), (ctypes.c_int64 * len(strides))(*strides)
+    grid = blocks, 128 * (tile.warpgroups + 1), tile.shared_bytes
+    run = _cuda.Launcher(variant.source(), "tma_matmul", grid, addressed, fixed)
+    launch_with_addresses(run, a, b, out if by_tma else None, out, *scales)
 
 
-@triton.jit
-def _multiply_persistent(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
-    m: tl.tensor,
-    n: tl.tensor,
-    steps: tl.tensor,
-    BLOCKS: tl.constexpr,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    A_BY_K: tl.constexpr,
-    B_BY_K: tl.constexpr,
-    BAND: tl.constexpr,
-) -> None:
-    """This persistent kernel fetches for its next tile while it stores the last one."""
-    # A count of its own keeps the store from depending on the fetches, which run ahead.
-    stored = tl.program_id(0) - BLOCKS
-    count = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
-    for tile in tl.range(tl.program_id(0), count, BLOCKS, flatten=True):
-        top, left = _corner(tile, m, n, TILE_M, TILE_N, BAND)
-        total = _sum(a, b, top, left, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_K, B_BY_K)
-        stored += BLOCKS
-        top, left = _corner(stored, m, n, TILE_M, TILE_N, BAND)
-        first, second = total.reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
-        out.store([top, left], first.to(out.dtype))
-        out.store([top, left + TILE_N // 2], second.to(out.dtype))
+def divisor_fields(divisor: int) -> tuple[int, int, int]:
+    """Below 2³¹, `x * multiplier >> shift` is the quotient (Granlund and Montgomery, 1994)."""
+    shift = 31 + (divisor - 1).bit_length()
+    return divisor, cdiv(2**shift, divisor), shift
 
 
-@triton.jit
-def _corner(
-    tile: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    BAND: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Tiles go in bands of rows, so that those in flight share their operands through L2."""
-    down, across = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
-    row, column = tl.swizzle2d(tile // across, tile % across, down, across, BAND)
-    return row * TILE_M, column * TILE_N
+def _operand(matrices: torch.Tensor) -> Operand:
+    """k is their last axis."""
+    lines = matrices if (by_k := _has_lines(matrices)) else matrices.mT
+    pitch = lines.stride(1) * lines.element_size() * (lines.size(1) > 1)
+    return Operand(by_k, math.gcd(pitch, STEP_BYTES))
 
 
-@triton.jit
-def _sum(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    top: tl.tensor,
-    left: tl.tensor,
-    first_step: tl.tensor,
-    steps: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    A_BY_K: tl.constexpr,
-    B_BY_K: tl.constexpr,
-) -> tl.tensor:
-    total = tl.zeros((TILE_M, TILE_N), tl.float32)
-    narrow: tl.constexpr = TILE_K if a.dtype.is_fp8() else 0  # terms in a sum of 13 bits
-    for step in range(steps):
-        depth = (first_step + step) * TILE_K
-        a_values = a.load([top, depth]) if A_BY_K else a.load([depth, top]).T
-        b_values = b.load([left, depth]).T if B_BY_K else b.load([depth, left])
-        total = tl.dot(
-            a_values, b_values, total, input_precision="tf32", max_num_imprecise_acc=narrow
-        )
-    return total
+def _stores(out: torch.Tensor) -> tuple[bool, bool]:
+    """Whether the output's lines are its rows, and whether TMA can store them."""
+    by_rows = out.stride(2) <= out.stride(1) if min(out.shape[1:]) > 1 else out.shape[2] > 1
+    lines = out if by_rows else out.mT
+    return by_rows, _has_lines(lines) and rows_end_aligned(lines[0])  # it stores whole runs
+
+
+def _has_lines(matrices: torch.Tensor) -> bool:
+    """Whether TMA can address them row by row."""
+    if matrices.ndim > 2:
+        apart = matrices.stride(0) * matrices.element_size() * (len(matrices) > 1)
+        return apart % ACCESS_BYTES == 0 and _has_lines(matrices[0])
+    rows, columns = matrices.shape
+    pitch = matrices.stride(0) if rows > 1 else columns
+    return rows_start_aligned(matrices) and columns <= pitch and max(rows, pitch) <= LARGEST_EXTENT

@@ -46,9 +46,11 @@ def change_limits(triton_device, monkeypatch):
 
 
 @pytest.fixture(params=["this GPU", "a GPU without TMA"])
-def either_path(request, change_limits):
+def either_path(request, change_limits, triton_device):
     if request.param != "this GPU":
         change_limits(has_tma=False)
+    elif triton_device == "cpu":
+        pytest.skip("the TMA path is CUDA C++, which Triton's interpreter cannot run")
 
 
 @pytest.fixture

@@ -1,7 +1,12 @@
 """Launches each of our kernels on ragged tensors with no slack, for compute-sanitizer to watch."""
 
+from unittest.mock import patch
+
 import torch
 
+from machmeter_kernels import _tma_matmul
+from machmeter_kernels._tma_division import Division
+from machmeter_kernels._tma_tile import TmaTile
 from machmeter_kernels.batched_matmul import batched_matmul
 from machmeter_kernels.contraction import contract
 from machmeter_kernels.copy2d import copy2d
@@ -31,8 +36,8 @@ for dtype, m, k, n in (
     (DOUBLE, 67, 131, 45),
     (HALF, 3, 4201, 70),  # split-K
     (HALF, 136, 200, 72),  # TMA
-    (HALF, 8, 4200, 80),  # TMA, split-K
-    (HALF, 4088, 8, 2040),  # persistent
+    (HALF, 8, 42000, 80),  # TMA, split-K through memory
+    (HALF, 2040, 200, 2056),  # TMA, several tiles for each block
     (HALF, 649, 651, 653),  # packed
     (SINGLE, 648, 652, 656),  # packed for TF32
 ):
@@ -44,6 +49,12 @@ for m, k, n in ((67, 131, 45), (136, 208, 72), (8, 8208, 80), (649, 651, 653)):
         a, b = (tensor(torch.float8_e4m3fn, rows, k) for rows in (m, n))
         scaled_matmul(a, b.T, tensor(HALF, m, n), tensor(SINGLE, m, 1), tensor(SINGLE, 1, n))
 
+for tile in (TmaTile(64, 32, 1, cluster_k=4), TmaTile(128, 96, 2, cluster_m=2, cluster_n=2)):
+    with patch.object(_tma_matmul, "divide_work", return_value=Division(tile, True, 1)):
+        m = 131 + tile.n  # so that each has a plan of its own
+        matmul(tensor(HALF, m, 1160), tensor(HALF, 267, 1160).T, tensor(HALF, m, 267))
+
+batched_matmul(tensor(HALF, 3, 72, 40), tensor(HALF, 3, 40, 88), tensor(HALF, 3, 72, 88))  # TMA
 batched_matmul(tensor(HALF, 3, 17, 33), tensor(HALF, 3, 33, 20), tensor(HALF, 3, 17, 20))
 for dtype in (HALF, SINGLE):
     for equation, extents in (

@@ -22,8 +22,7 @@ from machmeter_kernels.transpose import transpose
 SHAPES = {
     "portable": (67, 131, 45),
     "TMA": (136, 200, 72),
-    "split-K": (8, 4200, 80),
-    "persistent": (4088, 8, 2040),
+    "split-K": (8, 42000, 80),
     "packed": (649, 651, 653),
 }
 

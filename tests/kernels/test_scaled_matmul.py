@@ -13,7 +13,6 @@ from support import check_fully, integers
 pytest.importorskip("triton")
 
 from machmeter_kernels import _packing
-from machmeter_kernels._tma_tiles import choose_tma_tiles
 from machmeter_kernels.scaled_matmul import scaled_matmul
 
 E4M3 = "float8_e4m3"
@@ -58,11 +57,6 @@ def test_operands_that_are_packed_along_k(layout, float8_device, monkeypatch):
 @pytest.mark.parametrize("m", [32, 2048])
 def test_a_deep_sum_keeps_its_precision(m, float8_device):
     validate(matmul_case(m, 14336, 4096, E4M3, "NT", scales="row"), float8_device)
-
-
-@pytest.mark.parametrize(("m", "n"), [(64, 8), (512, 512), (1024, 1024), (8192, 8192)])
-def test_no_more_than_128_terms_are_summed_in_13_bits(m, n):
-    assert choose_tma_tiles(m, n, 4096, torch.float8_e4m3fn, torch.device("cpu")).k == 128
 
 
 @pytest.mark.usefixtures("either_path")

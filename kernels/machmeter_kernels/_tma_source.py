@@ -1,0 +1,104 @@
+"""The source of one variant of Hopper's matmul, and the shapes that it and the host must share."""
+
+import math
+from importlib.resources import files
+from typing import NamedTuple
+
+import torch
+
+from machmeter_kernels._tma_tile import STEP_BYTES, WARP_ROWS, TmaTile
+
+PTX_TYPES = {
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "tf32",
+}
+
+WGMMA = """
+__device__ inline void wgmma(float (&d)[{count}], u64 a, u64 b, int adds) {{
+  asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{adds}, 0;"
+               "wgmma.mma_async.sync.aligned.{shape} {{{places}}},"
+               "%{a}, %{b}, adds, 1, 1{turns}; }}"
+               : {sums} : "l"(a), "l"(b), "r"(adds));
+}}"""
+HALF_OUT = """
+using Out = unsigned short; using Pair = ushort2;
+__device__ inline Pair rounded(float x, float y) {{
+  Pair pair;
+  asm("cvt.rn.{type}x2.f32 %0, %1, %2;" : "=r"(reinterpret_cast<u32&>(pair)) : "f"(y), "f"(x));
+  return pair;
+}}"""
+SINGLE_OUT = """
+using Out = float; using Pair = float2;
+__device__ inline Pair rounded(float x, float y) { return {x, y}; }"""
+
+Box = tuple[int, int]
+"""What one TMA instruction moves: the elements in a line, and the lines."""
+
+
+class Variant(NamedTuple):
+    tile: TmaTile
+    a_dtype: torch.dtype
+    b_dtype: torch.dtype
+    out_dtype: torch.dtype
+    a_by_k: bool
+    b_by_k: bool
+    out_by_rows: bool
+    tma_stores: bool
+    scaled: bool
+
+    @property
+    def a_box(self) -> Box:
+        return self._operand_box(self.tile.m, self.a_by_k, self.tile.cluster_n)
+
+    @property
+    def b_box(self) -> Box:
+        return self._operand_box(self.tile.n, self.b_by_k, self.tile.cluster_m)
+
+    @property
+    def out_box(self) -> Box:
+        chunk = self.tile.chunk(self.out_dtype.itemsize)
+        return (chunk, WARP_ROWS) if self.out_by_rows else (WARP_ROWS, chunk)
+
+    def _operand_box(self, side: int, by_k: bool, sharers: int) -> Box:
+        step = STEP_BYTES // self.a_dtype.itemsize
+        return (step, side // sharers) if by_k else (math.gcd(side, step), step // sharers)
+
+    def source(self) -> str:
+        tile, item, out_item = self.tile, self.a_dtype.itemsize, self.out_dtype.itemsize
+        constants = dict(
+            TILE_M=tile.m, TILE_N=tile.n, WARPGROUPS=tile.warpgroups, RESIDENT=tile.resident,
+            CLUSTER_M=tile.cluster_m, CLUSTER_N=tile.cluster_n, CLUSTER_K=tile.cluster_k,
+            STAGES=tile.stages(out_item), ITEM_BYTES=item,
+            A_BY_K=self.a_by_k, A_LINE_BYTES=self.a_box[0] * item,
+            B_BY_K=self.b_by_k, B_LINE_BYTES=self.b_box[0] * item,
+            CHUNK=tile.chunk(out_item), CHUNK_BUFFERS=tile.chunk_buffers(out_item),
+            OUT_BY_ROWS=self.out_by_rows, TMA_STORES=self.tma_stores, SCALED=self.scaled,
+        )  # fmt: skip
+        cluster_dims = f" __cluster_dims__({tile.cluster}, 1, 1)" * (tile.cluster > 1)
+        return "\n".join([
+            _read("_hopper.cuh"),
+            *(f"constexpr int {name} = {value:d};" for name, value in constants.items()),
+            "#define CLUSTER_DIMS" + cluster_dims,
+            HALF_OUT.format(type=PTX_TYPES[self.out_dtype]) if out_item == 2 else SINGLE_OUT,
+            self._wgmma(),
+            _read("_tma_matmul.cu"),
+        ])  # fmt: skip
+
+    def _wgmma(self) -> str:
+        """Inline PTX must list each register, which a template cannot do."""
+        count, item = self.tile.n // 2, self.a_dtype.itemsize
+        types = f"{PTX_TYPES[self.a_dtype]}.{PTX_TYPES[self.b_dtype]}"
+        return WGMMA.format(
+            count=count, a=count, b=count + 1, adds=count + 2,
+            shape=f"m64n{self.tile.n}k{32 // item}.f32.{types}",
+            places=", ".join(f"%{i}" for i in range(count)),
+            sums=", ".join(f'"+f"(d[{i}])' for i in range(count)),
+            turns=f", {not self.a_by_k:d}, {not self.b_by_k:d}" if item == 2 else "",
+        )  # fmt: skip
+
+
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()

@@ -1,0 +1,56 @@
+"""A tile of Hopper's matmul, and how it fills a thread block's shared memory."""
+
+import math
+from typing import NamedTuple
+
+STEP_BYTES = 128  # along k, in each stage
+WARP_ROWS = 16
+MOST_STAGES = 16
+BARRIER_BYTES = 16 * MOST_STAGES
+NO_LIMIT = 2**31 - 1
+SM_BYTES, RESERVED_BYTES = 228 * 1024, 1024  # CUDA keeps some beside each thread block's
+
+
+class TmaTile(NamedTuple):
+    m: int
+    n: int
+    warpgroups: int
+    """These multiply. One more fetches."""
+    resident: int = 1
+    """This many thread blocks share an SM."""
+    cluster_m: int = 1
+    cluster_n: int = 1
+    cluster_k: int = 1
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n * self.cluster_k
+
+    @property
+    def shared_bytes(self) -> int:
+        return SM_BYTES // self.resident - RESERVED_BYTES
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.m + self.n) * STEP_BYTES
+
+    def chunk(self, out_bytes: int) -> int:
+        """A warp stores this many columns at a time."""
+        return math.gcd(self.n, STEP_BYTES // out_bytes)
+
+    def stages(self, out_bytes: int) -> int:
+        return min(MOST_STAGES, self._room(out_bytes, buffers=2) // self.stage_bytes)
+
+    def chunk_buffers(self, out_bytes: int) -> int:
+        return 4 if self._room(out_bytes, 4) >= self.stages(out_bytes) * self.stage_bytes else 2
+
+    def _room(self, out_bytes: int, buffers: int) -> int:
+        """This is left for the stages, if each warp has that many buffers for its chunks."""
+        chunks = 4 * self.warpgroups * buffers * WARP_ROWS * self.chunk(out_bytes) * out_bytes
+        return self.shared_bytes - BARRIER_BYTES - chunks
+
+
+def last_start(extent: int, side: int, starts_anywhere: bool) -> int:
+    """A tile that would overhang moves back to here. Along a line, TMA starts only on 16 bytes."""
+    may_move = extent >= side and (starts_anywhere or extent % 8 == 0)
+    return extent - side if may_move else NO_LIMIT

@@ -1,0 +1,127 @@
+"""Hopper's matmul in each way of dividing its work. Only the rules can be tested without a GPU."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from machmeter import matmul_case
+from strided import after_writing
+from support import check_fully, integers, validate
+
+pytest.importorskip("triton")
+
+from machmeter.implementations import find
+from machmeter_kernels import _gpu, _tma_matmul
+from machmeter_kernels._tma_division import Division, Operand, Problem
+from machmeter_kernels._tma_estimate import divide_work
+from machmeter_kernels._tma_tile import TmaTile
+from machmeter_kernels.batched_matmul import batched_matmul
+from machmeter_kernels.matmul import matmul
+
+DIVISIONS = {
+    "plain": Division(TmaTile(64, 48, 1), False, 1),
+    "two on an SM": Division(TmaTile(128, 64, 1, resident=2), True, 1),
+    "pairs": Division(TmaTile(256, 96, 2, cluster_n=2), False, 1),
+    "fours": Division(TmaTile(192, 64, 3, cluster_m=2, cluster_n=2), True, 1),
+    "split through memory": Division(TmaTile(128, 112, 2, cluster_m=2), True, 3),
+    "split in a cluster": Division(TmaTile(64, 32, 1, cluster_k=4), False, 1),
+}
+
+
+@pytest.fixture
+def hopper():
+    if not _gpu.limits(torch.device("cuda")).has_tma:
+        pytest.skip("this GPU is not a Hopper")
+
+
+@pytest.fixture(params=DIVISIONS)
+def division(request, hopper, monkeypatch):
+    monkeypatch.setattr(_tma_matmul, "divide_work", lambda *_: DIVISIONS[request.param])
+    return DIVISIONS[request.param]
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("division")
+@pytest.mark.parametrize(
+    "case",
+    [
+        matmul_case(328, 840, 520, "float16", "NN"),
+        matmul_case(2056, 776, 1416, "bfloat16", "TT"),  # more tiles than SMs
+        matmul_case(333, 840, 519, "bfloat16", "NT"),  # TMA cannot store these rows
+        matmul_case(5, 840, 264, "float16", "NT"),
+        matmul_case(24, 840, 8, "float16", "TN"),
+        matmul_case(333, 420, 268, "tf32", "NT"),
+        matmul_case(333, 1680, 264, "float8_e4m3", "NT", scales="row"),
+    ],
+    ids=lambda case: case.label,
+)
+def test_each_division_passes_validation(case):
+    check_fully(case, find("matmul", "machmeter"), "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("division")
+@pytest.mark.parametrize("window", ["aligned", "columns", "stepped"])
+def test_it_writes_only_the_outputs_window(window):
+    a, b = integers(300, 840, device="cuda").half(), integers(840, 264, device="cuda").half()
+    whole = a.new_zeros(640, 640)
+    out = {"aligned": whole[3:, 8:], "columns": whole.T[8:, 5:], "stepped": whole[1::2, 1::2]}[
+        window
+    ]
+    expected = after_writing((a.float() @ b.float()).half(), out := out[:300, :264], whole)
+    matmul(a, b, out)
+    assert torch.equal(whole, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
+def test_a_batch(layout):
+    validate(matmul_case(200, 88, 136, "bfloat16", layout, batch=150), "machmeter", "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+def test_a_batch_that_shares_one_operand_and_interleaves_the_other():
+    a = integers(200, 5, 72, device="cuda").half().transpose(0, 1)
+    b = integers(72, 136, device="cuda").half().expand(5, 72, 136)
+    batched_matmul(a, b, out := a.new_empty(5, 200, 136))
+    assert torch.equal(out, (a.float() @ b.float()).half())
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+def test_a_kernel_that_starts_early_waits_for_the_result_before_it():
+    """Each product reads what the last one wrote, and overwrites what that one read."""
+    turn = torch.eye(1024, device="cuda").half().roll(1, 0)
+    start = integers(1024, 1024, device="cuda").half()
+    x, y = start.clone(), torch.empty_like(start)
+    matmul(turn, x, y)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(50):
+            matmul(turn, x, y)
+            matmul(turn, y, x)
+    graph.replay()
+    assert torch.equal(x, start.roll(100, 0))
+
+
+@given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
+def test_a_multiplication_gives_the_quotient(divisor, number):
+    _, multiplier, shift = _tma_matmul.divisor_fields(divisor)
+    assert multiplier < 2**32
+    for each in (number, number - number % divisor, max(number - number % divisor - 1, 0)):
+        assert each * multiplier >> shift == each // divisor
+
+
+extents = st.integers(1, 300) | st.integers(1, 200_000)
+
+
+@given(st.sampled_from([1, 7]), extents, extents, extents, st.sampled_from([1, 2, 4]))
+def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes):
+    a = b = Operand(by_k=True, alignment=128)
+    problem = Problem(batch, m, n, k, item_bytes, a, b, out_by_rows=True, tma_stores=True)
+    tile, _, splits = divide_work(problem, {1: 132, 2: 132, 4: 120})
+    assert min(tile.stages(2), tile.stages(4)) >= 2  # a step is held until the next has begun
+    assert splits == 1 or batch == 1
+    assert splits * tile.cluster_k <= problem.steps
