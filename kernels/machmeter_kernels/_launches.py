@@ -20,7 +20,7 @@ _this_thread = threading.local()
 
 
 class Plan:
-    """Holds no tensor, and is never changed, so any stream or thread can use it."""
+    """Holds no tensor, so any stream or thread can use it."""
 
     def __init__(self, launches: Sequence[Launch], operands: Sequence[torch.Tensor]) -> None:
         addresses = [each.data_ptr() for each in operands]

@@ -365,6 +365,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
     if constexpr (CLUSTER_K > 1) __syncwarp(), sync_cluster(), sync_cluster();
   } else {
     if constexpr (TRADES_REGISTERS) take_registers<(POOL - FOR_FETCHING) / WARPGROUPS / 8 * 8>();
-    multiply_tiles(sizes, {by_row, by_column, sizes, strides}, {out_map, out, sizes, strides, warp});
+    multiply_tiles(sizes, {by_row, by_column, sizes, strides},
+                   {out_map, out, sizes, strides, warp});
   }
 }

@@ -71,16 +71,9 @@ def _launch(
     divisors = down * across, band * across, band, down % band or band
     last_top = last_start(m, tile.m, a_by_k and (by_rows or not by_tma))
     last_left = last_start(n, tile.n, b_by_k and not (by_rows and by_tma))
-    sizes = [
-        m,
-        n,
-        last_top,
-        last_left,
-        steps,
-        layers > len(a),
-        layers * down * across,
-        down // band,
-    ]
+    # These are the kernel's Sizes and Strides, field by field.
+    sizes = [m, n, last_top, last_left, steps, layers > len(a)]
+    sizes += [layers * down * across, down // band]
     sizes += [field for each in divisors for field in divisor_fields(each)]
     strides = [*out.stride(), *(0 if each is None else each.stride(0) for each in scales)]
     blocks = layers * down * across * tile.cluster

@@ -23,5 +23,8 @@ def test_our_kernels_are_clean(tool):
         capture_output=True,
         text=True,
     )
-    assert run.returncode == 0, run.stdout + run.stderr
+    # cuda-bindings asks the driver for functions that it may lack. memcheck counts each refusal.
+    refusals = run.stdout.count("on CUDA API call to cuGetProcAddress")
+    has_no_others = refusals and f"ERROR SUMMARY: {refusals} errors" in run.stdout
+    assert run.returncode == 0 or has_no_others, run.stdout + run.stderr
     assert "launched them all" in run.stdout

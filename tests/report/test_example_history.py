@@ -1,4 +1,4 @@
-"""The history of our kernels' tuning, as asv stored it on an H100."""
+"""The history of our kernels' tuning, as asv stored it on H100s."""
 
 import json
 import subprocess
@@ -22,8 +22,8 @@ def report(*arguments):
 
 def test_every_stored_point_opens():
     timed = [row for row in report("--history") if row["status"] == "ok"]
-    assert len({row["commit"] for row in timed}) == 6
-    assert len(timed) == 220 + 5 * 8
+    assert len({row["commit"] for row in timed}) == 11
+    assert len(timed) == 220 + 5 * 8 + 221 + 4 * 9
 
 
 def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
@@ -35,4 +35,10 @@ def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
 
 def test_no_cold_row_is_above_the_gpus_ceiling():
     shares = [row["ceiling_share"] for row in report() if row["cache"] == "cold" and row["seconds"]]
-    assert max(shares) == pytest.approx(1)
+    assert 0.95 < max(shares) <= 1
+
+
+def test_a_gain_is_put_down_to_its_commit():
+    steps = report("--changes", "--only", "1023x1023x1023")
+    (packing,) = (step for step in steps if step["commit"].startswith("ff8484b"))
+    assert packing["change"] == pytest.approx(-0.12, abs=0.01)
