@@ -11,6 +11,7 @@ import statistics
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -108,12 +109,16 @@ def halves(records: Sequence[Record]) -> Iterator[tuple[list[float], list[float]
 
 def report(base: Series, planted: Series) -> Totals:
     rows, found, alarms = [], [], 0
+    with ProcessPoolExecutor() as pool:  # each row takes a minute
+        by_row = {
+            name: pool.map(gates_verdicts, [base[name]] * 2, (1, 1 + SLOWDOWN)) for name in planted
+        }
     for name, records in planted.items():
         before, after, method = times(base[name]), times(records), records[0].method or "host"
         outcomes = (judge(half, after, SLOWDOWN, method).outcome for half, _ in halves(base[name]))
         share = Counter(outcomes)["slower"] / DEALS
         found += [share] * (method == "graph")
-        unchanged, slowed = (gates_verdicts(base[name], each) for each in (1, 1 + SLOWDOWN))
+        unchanged, slowed = by_row[name]
         alarms += unchanged["blocked"]
         rows.append(
             [name, method, f"{statistics.median(before) * 1e6:.2f}", f"{variation(before):.2%}",

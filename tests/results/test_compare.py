@@ -39,3 +39,8 @@ def test_gated_processes_that_agree_by_chance_are_no_evidence():
     assert judge(faster * 4, slower * 4, method="gated").outcome == "slower"
     longer = ([100 * t for t in times] for times in (faster, slower))
     assert judge(*longer, method="gated").outcome == "slower"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_side_whose_times_are_all_equal_gives_no_warning():
+    assert judge([26.08e-6] * 3, [26.07e-6, 26.08e-6, 26.09e-6]).outcome == "same"

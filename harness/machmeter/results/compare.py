@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -55,7 +56,9 @@ def judge(
         return Verdict("unsure", change, (-1, math.inf))
     low = high = change
     if statistics.variance(before) or statistics.variance(after):
-        welch = stats.ttest_ind(after, before, equal_var=False)
+        # SciPy warns of a side whose times are all equal, as a timer's resolution can make them.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            welch = stats.ttest_ind(after, before, equal_var=False)
         low, high = (math.expm1(min(end, WIDEST)) for end in welch.confidence_interval(confidence))
     if method == "gated":
         # This is half the interval for processes that vary as much as gated ones do.
