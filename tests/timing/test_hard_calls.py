@@ -13,11 +13,12 @@ from machmeter.core import flags
 from machmeter.gpu.device import timing_stream
 from machmeter.gpu.driver import bindings, call_driver
 from machmeter.gpu.nvml import top_speeds
-from machmeter.timing import host, launches
+from machmeter.timing import clock, host, launches
 from machmeter.timing.capture import capture
 from machmeter.timing.cross_check import explain
 from machmeter.timing.in_place import changes_its_inputs
 from machmeter.timing.launches import Launches, empty_kernel
+from support import trial_of
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,16 @@ def test_calls_that_overlap_on_a_stream_are_timed_one_by_one():
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize(("name", "overlaps"), [("machmeter", True), ("torch", False)])
+def test_a_small_overlap_on_a_stream_is_found_by_a_graph(name, overlaps):
+    case = machmeter.matmul_case(1024, 768, 3072, "float16")
+    with trial_of(case, name, "cuda", cache="cold") as trial:
+        found = trial.measure(allow_graph=False)
+    assert (found.method, flags.OVERLAP in found.flags) == ("gated", overlaps)
+
+
+@pytest.mark.gpu
 def test_a_persisting_window_does_not_outlast_its_measurement():
     hard = hard_calls.persisting_l2()
     try:
@@ -191,6 +202,25 @@ def test_a_graph_is_a_chain_only_if_its_kernels_follow_each_other():
         chain = Launches.of_graph(capture([empty_kernel] * 12), number=4)
         branching = Launches.of_graph(capture([forked] * 4), number=4)
     assert (chain.inner_gaps, branching.inner_gaps) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("readings", "pauses"),
+    [
+        ([500, 501, 499], [0, 0]),
+        ([500, 605, 520, 502, 500], [2, 0]),  # it recovers
+        ([900, 500, 510, 500], [0, 1]),  # the GPU was idle at first
+        ([500, *[530] * 26], [25, 0]),  # it stays low, which is waited for once
+    ],
+)
+def test_the_timer_waits_for_a_clock_that_has_fallen(readings, pauses, monkeypatch):
+    monkeypatch.setattr(clock, "_spin_seconds", iter(readings).__next__)
+    monkeypatch.setattr(clock.time, "sleep", (slept := []).append)
+    watched = clock.Clock()
+    for expected in pauses:
+        slept.clear()
+        watched.wait_for_recovery()
+        assert len(slept) == expected
 
 
 def test_growth_of_the_gap_is_noticed_once_and_a_disturbance_counts_for_little(monkeypatch):

@@ -17,6 +17,7 @@ from machmeter.runner.attempt import attempt, record_of
 from machmeter.runner.residue import Residue
 from machmeter.runner.worker import Worker
 from machmeter.timing.blocking import QueueDrained
+from machmeter.timing.clock import clock
 from machmeter.timing.launches import gap
 
 
@@ -84,6 +85,7 @@ class Runner:
                     arena.reserve()
                 with timing_stream(), suppress(QueueDrained):  # the timer would try again
                     gap()
+                    clock()
             residue.begin()
             return found
 

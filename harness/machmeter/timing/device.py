@@ -13,7 +13,8 @@ from machmeter.core.flags import NOT_CROSS_CHECKED, OVERLAP
 from machmeter.gpu.device import gpu_state
 from machmeter.gpu.nvml import worst_state
 from machmeter.timing.blocking import QueueDrained
-from machmeter.timing.cross_check import disagreement
+from machmeter.timing.clock import clock
+from machmeter.timing.cross_check import disagreement, overlaps_on_a_stream
 from machmeter.timing.host import time_on_host
 from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches, gap
 from machmeter.timing.workload import Workload, run_all
@@ -72,7 +73,10 @@ def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Mea
         if not launcher.fits_the_queue:
             flags.append(NOT_CROSS_CHECKED)
             break
-        if not (flag := disagreement(launcher, launches, measurement)):
+        flag = disagreement(launcher, launches, measurement)
+        if not (flag or allow_graph) and overlaps_on_a_stream(launcher, launches, measurement):
+            flag = OVERLAP
+        if not flag:
             break
         flags.append(flag)
         stays_a_graph = flag == OVERLAP and launches.method == "graph" and launches.number > 1
@@ -83,6 +87,7 @@ def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Mea
 
 
 def _sample(launches: Launches, workload: Workload) -> Measurement:
+    clock().wait_for_recovery()
     overhead = launches.overhead(workload.before_sample)
     samples, states = [], []
     for _ in range(1 + SAMPLES):  # the first is a warm-up
