@@ -62,6 +62,31 @@ def test_a_label_listed_twice_is_refused():
         Twice()
 
 
+@pytest.mark.parametrize(
+    ("allowed", "expected"),
+    [(True, [True, True]), (False, [False, False]), (("machmeter",), [False, True])],
+)
+def test_a_class_can_allow_the_graph_to_some_implementations(allowed, expected):
+    class Some(Suite):
+        cases = (matmul_case(8, 8, 8, "float32"),)
+        implementations = ("torch", "machmeter")
+        allow_graph = allowed
+
+    jobs = [Some().job("8x8x8-float32-NN", name) for name in Some.implementations]
+    assert [job.allow_graph for job in jobs] == expected
+
+
+@pytest.mark.parametrize("allowed", [("ours",), "torch"])
+def test_the_graph_is_allowed_only_to_a_listed_implementation(allowed):
+    class Other(Suite):
+        cases = (matmul_case(8, 8, 8, "float32"),)
+        implementations = ("torch",)
+        allow_graph = allowed
+
+    with pytest.raises(ValueError, match=r"Other.allow_graph must be .* some of \['torch'\]"):
+        Other()
+
+
 @pytest.mark.gpu
 def test_a_series_never_changes_clock():
     def prepare(case, a, b, out):

@@ -4,7 +4,7 @@ import abc
 import json
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -29,7 +29,8 @@ class Suite(abc.ABC):
     device: ClassVar[str] = "cuda"
     cache: ClassVar[Cache] = "hot"
     overhead: ClassVar[bool] = False
-    allow_graph: ClassVar[bool] = True
+    allow_graph: ClassVar[bool | Collection[str]] = True
+    """It may name the only implementations that a graph is allowed for."""
     vendor: ClassVar[str] = VENDOR
     """The implementation that ratios are taken to, or "" for none."""
 
@@ -54,6 +55,11 @@ class Suite(abc.ABC):
         for labels in self.params:
             if repeated := [label for label in labels if labels.count(label) > 1]:
                 raise ValueError(f"{name} lists {repeated[0]!r} twice")
+        if isinstance(self.allow_graph, Collection) and {*self.allow_graph} - {*self.params[1]}:
+            raise ValueError(
+                f"{name}.allow_graph must be True, False or a tuple of some of {self.params[1]}, "
+                f"but is {self.allow_graph!r}"
+            )
         # asv hides every result of another version, and by default it hashes the source. So this
         # follows the operation alone, and the plugin starts a new line for each timing method.
         self.version = f"1.{operation.revision}"
@@ -74,7 +80,7 @@ class Suite(abc.ABC):
             implementation=implementation,
             benchmark=".".join([*module, type(self).__name__]) + SUFFIX,
             own=is_own(self.by_name[implementation]),
-            **self.settings(),
+            **settings_for(implementation, self.settings()),
             timeout=self._seconds_allowed + self.by_name[implementation].build_seconds,
         )
 
@@ -95,6 +101,13 @@ class Suite(abc.ABC):
 
     def teardown(self, case: str, implementation: str) -> None:  # noqa: B027
         """Nothing is left to undo, but a subclass may call this."""
+
+
+def settings_for(implementation: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns a class's settings into those of one implementation's jobs."""
+    allowed = settings.get("allow_graph", True)
+    allow_graph = implementation in allowed if isinstance(allowed, Collection) else allowed
+    return {**settings, "allow_graph": allow_graph}
 
 
 def has_no_hooks(benchmark: Any) -> bool:

@@ -87,9 +87,10 @@ class Trial:
             limits.check_rate(least, self._case, self._cache, measurement, peaks)
             if self._cache == "hot" and self.work.bytes <= peaks.l2_bytes:
                 flags += ("fits in L2",)
-            call, uses_cupy = self._stages[0].call, self._implementation.arrays == "cupy"
+            call, reset = self._stages[0].call, self._validator.reset
+            uses_cupy = self._implementation.arrays == "cupy"
             measurement = with_footprint(
-                measurement, call, self._validator.reset, uses_cupy=uses_cupy
+                measurement, call, reset, uses_cupy=uses_cupy, allow_graph=allow_graph
             )
         details = self._stages[0].details
         return dataclasses.replace(measurement, error=self._error, flags=flags, details=details)

@@ -49,18 +49,6 @@ def disagreement(launcher: Launcher, launches: Launches, measurement: Measuremen
     return flag
 
 
-def overlaps_on_a_stream(launcher: Launcher, launches: Launches, measurement: Measurement) -> bool:
-    """Whether a gated batch is quicker than a graph, where no call can start during the last.
-
-    Programmatic dependent launch gains about 1 µs so, which a call alone is too noisy to show.
-    """
-    if launches.number == 1 or not (graph := launcher.in_graph()) or graph.has_memcpy:
-        return False
-    before = launcher.workload.before_sample
-    seconds = min(graph.rested(before) for _ in range(LOOKS[0])) - graph.overhead(before)
-    return seconds - measurement.median > BATCH_SLACK_SECONDS + SHARE_AS_A_NODE * seconds
-
-
 def explain(
     figure: float, on_stream: float, in_graph: float | None = None, *, nodes: int, rotates: bool
 ) -> str:

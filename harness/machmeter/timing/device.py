@@ -14,7 +14,7 @@ from machmeter.gpu.device import gpu_state
 from machmeter.gpu.nvml import worst_state
 from machmeter.timing.blocking import QueueDrained
 from machmeter.timing.clock import clock
-from machmeter.timing.cross_check import disagreement, overlaps_on_a_stream
+from machmeter.timing.cross_check import disagreement
 from machmeter.timing.host import time_on_host
 from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches, gap
 from machmeter.timing.workload import Workload, run_all
@@ -73,10 +73,7 @@ def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Mea
         if not launcher.fits_the_queue:
             flags.append(NOT_CROSS_CHECKED)
             break
-        flag = disagreement(launcher, launches, measurement)
-        if not (flag or allow_graph) and overlaps_on_a_stream(launcher, launches, measurement):
-            flag = OVERLAP
-        if not flag:
+        if not (flag := disagreement(launcher, launches, measurement)):
             break
         flags.append(flag)
         stays_a_graph = flag == OVERLAP and launches.method == "graph" and launches.number > 1

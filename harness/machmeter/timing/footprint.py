@@ -23,7 +23,7 @@ SAMPLE_SECONDS = 1e-3
 
 
 def with_footprint(
-    measurement: Measurement, call: Call, reset: Call | None, *, uses_cupy: bool
+    measurement: Measurement, call: Call, reset: Call | None, *, uses_cupy: bool, allow_graph: bool
 ) -> Measurement:
     """A call that waits for the GPU has no host time of its own, and cannot be captured."""
     before = reset or nothing
@@ -32,7 +32,8 @@ def with_footprint(
         return measurement
     count = 1 if reset else min(MOST_CALLS, 1 + int(SAMPLE_SECONDS / measurement.median))
     on_host, reference = _host_times(call, count, before)
-    kernels = None if UNJOINED in measurement.flags else _kernels(call, on_host, before)
+    may_capture = allow_graph and UNJOINED not in measurement.flags
+    kernels = _kernels(call, on_host, before) if may_capture else None
     return replace(
         measurement, host_seconds=on_host, host_reference_seconds=reference, kernels=kernels
     )

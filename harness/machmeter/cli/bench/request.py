@@ -16,6 +16,7 @@ from machmeter.gpu.device import choose_device
 from machmeter.implementations import registered
 from machmeter.implementations.adapters import ADAPTERS
 from machmeter.implementations.subject import is_own
+from machmeter.runner.suite import settings_for
 from machmeter.runner.worker import isolated
 from machmeter.timing.measure import check_cache
 
@@ -98,7 +99,7 @@ class Request:
                 iterations=counts.of_step(name) if overhead else None,
                 timeout=timeout + build_seconds,
                 own=own,
-                **{**self.family.settings, **settings},
+                **settings_for(name, {**self.family.settings, **settings}),
             )
             for case in cases
             for name, (build_seconds, own) in builds.items()
