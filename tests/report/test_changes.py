@@ -72,6 +72,25 @@ def test_only_a_whole_repair_undoes_a_step(history):
     )
 
 
+def test_a_slowdown_that_ends_with_a_new_driver_is_only_perhaps_undone(tmp_path):
+    after = {"size1": 1, "size2": 1.08, "size3": 1.2}
+
+    def edit(place, record):
+        factor = 1 if place < 3 else 1.1 if place < 6 else after.get(record.job.case.label, 1.1)
+        versions = record.versions | {"driver": "1" if place < 6 else "2"}
+        return replace(record, seconds=record.seconds * factor, versions=versions)
+
+    commits = write_history(tmp_path, list("012345678"), 3, ("ours",), edit)
+    found = changes_in(tmp_path, commits[3], "--only=size")
+    assert {c["case"]: (c["undone_by"], c["perhaps_undone_by"]) for c in found} == {
+        "size1": (None, commits[6]),
+        "size2": (None, None),
+        "size3": (None, None),
+    }
+    said = machmeter("report", "--changes", "--only=size1", cwd=tmp_path).stdout
+    assert f"perhaps until {commits[6][:8]}" in said
+
+
 def test_rows_that_break_vanish_and_recover(history):
     wrong, gone = history.at(WRONG, "size9"), history.at(SKIPPED, "size10")
     assert (wrong["kind"], wrong["message"]) == ("wrong", "worst element out[1, 2]")
@@ -119,6 +138,7 @@ def test_a_command_selects_a_row_of_any_name(tmp_path):
     (step,) = changes_in(tmp_path, "--only=size1")
     *words, pattern = shlex.split(step["command"])
     assert words == ["machmeter", "run", f"{commits[0][:8]}..{commits[2][:8]}", "-b"]
+    assert "To narrow" not in machmeter("report", "--changes", cwd=tmp_path).stdout  # it is a gain
     (row,) = selected_rows(Store(tmp_path / ".asv/results").benchmarks(), [pattern])
     assert row.key[1:] == ("size1", NAME)
 

@@ -15,6 +15,7 @@ FIELDS = (
     *("case", "implementation", "commit", "change", "kind", "benchmark", "machine", "environment"),
     *("branch", "subject", "author", "date", "before_seconds", "after_seconds", "causes"),
     *("kernels", "message", "undone_by", "previous_commit", "unmeasured", "command"),
+    "perhaps_undone_by",
 )
 
 
@@ -26,7 +27,7 @@ def print_changes(changes: Sequence[Change], style: str, caveats: Sequence[str])
     else:
         markdown = style == "markdown"
         print(table_of(list(map(_cells, changes)), markdown=markdown) or "No change was found.")
-        commands = dict.fromkeys(change.command for change in changes if change.command)
+        commands = dict.fromkeys(c.command for c in changes if c.command and _needs_repair(c))
         print_notes([*(f"To narrow a range: {each}" for each in commands), *caveats], style)
 
 
@@ -46,6 +47,8 @@ def notes_on(change: Change) -> list[str]:
         notes.append(f"undoes {change.repairs.commit.short}")
     if change.undone_by:
         notes.append(f"until {change.undone_by.short}")
+    elif change.perhaps_undone_by:
+        notes.append(f"perhaps until {change.perhaps_undone_by.short}, where conditions changed")
     elif change.is_single_point:
         notes.append("measured at one commit only")
     if change.remaining and (left := f"{change.remaining:+.1%}") != size_of(change):
@@ -72,6 +75,10 @@ def leading(changes: Sequence[Change]) -> dict[str, list[list[Change]]]:
     }
 
 
+def _needs_repair(change: Change) -> bool:
+    return not change.undone_by and _section_of(change) in ("wrong", "slower")
+
+
 def _section_of(change: Change) -> str:
     if change.causes:
         return "conditions"
@@ -92,6 +99,7 @@ def _values(change: Change) -> tuple[Any, ...]:
         *(change.causes, change.kernels, change.message),
         *(each and each.hash for each in (change.undone_by, change.previous)),
         *(change.unmeasured, change.command),
+        change.perhaps_undone_by and change.perhaps_undone_by.hash,
     )
 
 

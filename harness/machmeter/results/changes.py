@@ -51,6 +51,8 @@ class Change:
     remaining: float | None = None
     """Later commits have left this much of it."""
     repairs: "Change | None" = None
+    perhaps_undone_by: Commit | None = None
+    """The time went back here, but in a step that is put down to something else."""
 
     @property
     def size(self) -> float | None:
@@ -182,6 +184,7 @@ class _Branch:
             )
             changes.append(change)
         _follow([change for change in changes if not change.causes])
+        _doubt(changes)
         return changes
 
     def _change(self, kind: Kind, old: Record | None, new: Record, **more: Any) -> Change:
@@ -241,6 +244,15 @@ def _follow(changes: Sequence[Change]) -> None:
         standing = [*still, (change, size)]
     for change, left in standing:
         change.remaining = math.expm1(math.copysign(min(abs(left), change.weight), left))
+
+
+def _doubt(changes: Sequence[Change]) -> None:
+    """A new driver that takes back half of a step or more may hide its repair, or be the repair."""
+    for earlier, later in itertools.combinations(changes, 2):
+        if earlier.remaining and later.causes and later.kind != earlier.kind:
+            is_enough = later.weight >= abs(math.log1p(earlier.remaining)) / 2
+            if is_enough and not earlier.perhaps_undone_by:
+                earlier.perhaps_undone_by = later.commit
 
 
 def _rows(count: int) -> str:
