@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from machmeter_benchmarks import matmul
 
 from machmeter.core import Implementation
 from machmeter.operations import matmul_case
@@ -76,14 +77,24 @@ def test_a_class_can_allow_the_graph_to_some_implementations(allowed, expected):
     assert [job.allow_graph for job in jobs] == expected
 
 
-@pytest.mark.parametrize("allowed", [("ours",), "torch"])
-def test_the_graph_is_allowed_only_to_a_listed_implementation(allowed):
+def test_a_subclass_may_drop_the_implementation_that_is_allowed_the_graph():
+    class Mine(matmul.GpuCold):
+        implementations = ("torch",)
+
+    assert Mine().job("1024x1024x1024-float16-NN", "torch").allow_graph is False
+
+
+@pytest.mark.parametrize(
+    ("allowed", "cause"),
+    [(("troch",), "unknown matmul implementation 'troch'"), ("torch", "or a tuple of names")],
+)
+def test_the_graph_is_allowed_only_to_known_implementations(allowed, cause):
     class Other(Suite):
         cases = (matmul_case(8, 8, 8, "float32"),)
         implementations = ("torch",)
         allow_graph = allowed
 
-    with pytest.raises(ValueError, match=r"Other.allow_graph must be .* some of \['torch'\]"):
+    with pytest.raises(ValueError, match=cause):
         Other()
 
 

@@ -12,7 +12,6 @@ import machmeter
 from machmeter.core import flags
 from machmeter.gpu.device import timing_stream
 from machmeter.gpu.driver import bindings, call_driver
-from machmeter.gpu.nvml import top_speeds
 from machmeter.timing import clock, host, launches
 from machmeter.timing.capture import capture
 from machmeter.timing.cross_check import explain

@@ -55,11 +55,11 @@ class Suite(abc.ABC):
         for labels in self.params:
             if repeated := [label for label in labels if labels.count(label) > 1]:
                 raise ValueError(f"{name} lists {repeated[0]!r} twice")
-        if isinstance(self.allow_graph, Collection) and {*self.allow_graph} - {*self.params[1]}:
-            raise ValueError(
-                f"{name}.allow_graph must be True, False or a tuple of some of {self.params[1]}, "
-                f"but is {self.allow_graph!r}"
-            )
+        if isinstance(self.allow_graph, str):
+            raise ValueError(f"{name}.allow_graph must be True, False or a tuple of names")
+        if isinstance(self.allow_graph, Collection):
+            for unlisted in sorted({*self.allow_graph} - {*self.params[1]}):
+                find(operation.name, unlisted)  # a subclass may have dropped it, but it must exist
         # asv hides every result of another version, and by default it hashes the source. So this
         # follows the operation alone, and the plugin starts a new line for each timing method.
         self.version = f"1.{operation.revision}"
