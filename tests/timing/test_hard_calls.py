@@ -12,6 +12,7 @@ import machmeter
 from machmeter.core import flags
 from machmeter.gpu.device import timing_stream
 from machmeter.gpu.driver import bindings, call_driver
+from machmeter.gpu.nvml import top_speeds
 from machmeter.timing import clock, host, launches
 from machmeter.timing.capture import capture
 from machmeter.timing.cross_check import explain
@@ -111,6 +112,38 @@ def test_more_kernels_than_a_stream_can_queue_are_timed_as_a_graph():
 def hopper():
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("this was seen on Hopper")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+def test_a_memcpy_that_is_slower_as_a_node_is_timed_on_a_stream():
+    assert flags_and_method(hard_calls.large_memcpy()) == ((flags.SLOWER_IN_GRAPH,), "gated")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+def test_dependent_launches_overlap_within_a_call_but_not_between_calls():
+    launch = hard_calls.dependent_launch().call
+    with timing_stream():
+        launch()
+        graph = capture([lambda: (launch(), launch())] * 3)
+    name = "cuGraphGetEdges" + "_v2" * hasattr(bindings(), "cuGraphGetEdges_v2")
+    edges = call_driver(name, graph.raw_cuda_graph(), 5)[2]
+    assert sorted(edge.type for edge in edges) == [0, 0, 1, 1, 1]
+
+    found = machmeter.measure(launch)
+    assert (found.method, found.flags) == ("graph", ())
+    # No limit on speed, only on physics: 4,000 dependent steps take a cycle each at the least.
+    assert found.median > 4000 / top_speeds(found.card.uuid)[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+def test_calls_that_overlap_on_a_stream_are_timed_one_by_one():
+    launch = hard_calls.dependent_launch().call
+
+    uncapturable = hard_calls.Hard(lambda: (launch(), torch.cuda.current_stream().query()))
+    assert flags_and_method(uncapturable) == ((flags.OVERLAP,), "gated")
 
 
 @pytest.mark.gpu
