@@ -35,7 +35,7 @@ def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
 
 def test_no_cold_row_is_above_the_gpus_ceiling():
     shares = [row["ceiling_share"] for row in report() if row["cache"] == "cold" and row["seconds"]]
-    assert 0.95 < max(shares) <= 1
+    assert max(shares) == pytest.approx(0.967157)  # ceilings.Memory sets the peak
 
 
 def test_a_gain_is_put_down_to_its_commit():
