@@ -26,6 +26,8 @@ from support import ROOT
 pytestmark = pytest.mark.slow
 PACKAGES = ROOT / "tests" / "browser" / "node_modules"
 WIDE, PHONE = {"width": 1280, "height": 900}, {"width": 375, "height": 740}
+# The default of 5 s would time the page: on a busy host, Plotly takes longer than that to load.
+expect.set_options(timeout=30_000)
 
 
 def publish(root):
