@@ -1,6 +1,6 @@
 import shutil
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -61,9 +61,18 @@ def integers(*shape, device):
 
 
 def survivors(processes):
-    """Those that outlive a grace period. A dead one may stay listed until something reaps it."""
-    _, listed = psutil.wait_procs(processes, timeout=3)
-    return [process for process in listed if process.status() != psutil.STATUS_ZOMBIE]
+    """Those that outlive a grace period of 3 s."""
+    deadline = time.monotonic() + 3
+    while (alive := [*filter(_is_alive, processes)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return alive
+
+
+def _is_alive(process):
+    """A dead one stays listed until something reaps it, which may happen at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def needs(find):
