@@ -23,7 +23,9 @@ def state_of(project):
 
 
 @pytest.mark.slow
-def test_an_edit_that_needs_an_untracked_file_is_judged_and_nothing_is_touched(project):
+def test_an_edit_that_needs_an_untracked_file_is_judged_and_nothing_is_touched(
+    project, tmp_path_factory
+):
     project.write(KERNEL, scripted_kernel(ours=3e-3))
     project.git("stash")
     project.write(KERNEL, scripted_kernel(ours=1e-3) + "# staged\n")
@@ -31,7 +33,10 @@ def test_an_edit_that_needs_an_untracked_file_is_judged_and_nothing_is_touched(p
     project.write(KERNEL, scripted_kernel("from .new import FACTOR", ours="1e-3 * FACTOR"))
     project.write("kernels/machmeter_kernels/new.py", "FACTOR = 0")
     before = state_of(project)
-    output, _ = project.machmeter("gate", status=1)
+    output, _ = project.machmeter(
+        "gate", status=1, TMPDIR=str(scratch := tmp_path_factory.mktemp("t"))
+    )
+    assert not list(scratch.glob("asv-*"))
     assert output.splitlines()[-2].endswith(" the working tree")
     assert "worst element" in output
     assert state_of(project) == before

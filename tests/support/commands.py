@@ -10,7 +10,9 @@ import tempfile
 from pathlib import Path
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["machmeter.cli", "machmeter.gate.stages", "machmeter.runner.suite"])
+FORKS.set_forkserver_preload(
+    ["machmeter.cli", "machmeter.gate.stages", "machmeter.runner.suite", "scipy.stats"]
+)
 
 
 def run_module(module, *arguments, cwd=None, env=None):

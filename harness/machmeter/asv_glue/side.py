@@ -23,7 +23,7 @@ from machmeter.asv_glue.project import load_config
 from machmeter.asv_glue.scratch import load_plugins
 from machmeter.results.rows import RowName, rows_of
 
-LISTING = "discovered.json"
+LISTING, SERVERS_FOLDER = "discovered.json", "server"
 
 
 def serve(commit: str, environment: str, env_dir: str, folder: str) -> Iterator[None]:
@@ -36,6 +36,8 @@ def serve(commit: str, environment: str, env_dir: str, folder: str) -> Iterator[
     env.install_project(conf, get_repo(conf), commit)
     spawner = runner.get_spawner(env, conf.benchmark_dir, conf.launch_method)
     with contextlib.closing(spawner):
+        if isinstance(spawner, runner.ForkServer):
+            Path(folder, SERVERS_FOLDER).symlink_to(spawner.tmp_dir)
         benchmarks = _discover(spawner, Path(folder, LISTING))
         yield
         for line in sys.stdin:

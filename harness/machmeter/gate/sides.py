@@ -1,8 +1,10 @@
 """Keeps both commits installed and imported, and has them take turns on the GPU."""
 
 import contextlib
+import importlib
 import json
 import select
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +34,7 @@ class Side:
 
     def __init__(self, undo: ExitStack, commit: Commit, environment: str, env_dir: Path) -> None:
         self._folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="machmeter-")))
+        undo.callback(self._remove_servers_folder)
         self._arrivals = Store(self._folder).follow()
         arguments = [commit.hash, environment, str(env_dir), str(self._folder)]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -57,6 +60,11 @@ class Side:
             for row in rows
             if (key := row.key)
         ]
+
+    def _remove_servers_folder(self) -> None:
+        """asv would do so, but the side is killed, which is quicker than waiting for it."""
+        if (link := self._folder / side.SERVERS_FOLDER).is_symlink():
+            shutil.rmtree(link.readlink(), ignore_errors=True)
 
     def _has_replied(self) -> bool:
         assert self._process.stdout
@@ -98,7 +106,9 @@ def both_sides(conf: Any, environment: str, base: Commit, head: Commit) -> Itera
         # Two gates might otherwise each get one of the two environments, and wait for the other.
         undo.callback(wait_for_lock(env_dir / "machmeter-gate.lock", "another gate").release)
         print(f"machmeter: installing {base.short} and {head.short}", file=sys.stderr, flush=True)
-        yield Sides(
+        sides = (
             Side(undo, base, environment, env_dir),
             Side(undo, head, environment, env_dir / HEADS_FOLDER),
         )
+        importlib.import_module("scipy.stats")  # it takes a second, which is spare just now
+        yield Sides(*sides)

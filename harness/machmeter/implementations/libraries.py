@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 import shutil
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -69,5 +70,9 @@ def preload() -> None:
     ):
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    # CuPy loads these at their first use, as when torch looks for a custom operator's source.
+    for module in ("cupy.testing", "cupyx"):
+        with contextlib.suppress(Exception):
+            dir(sys.modules[module])
     with contextlib.suppress(Exception):
         importlib.import_module("triton.runtime.cache").triton_key()  # hashes all of Triton
