@@ -67,9 +67,10 @@ def test_a_kernel_that_skips_work_it_has_done_before_gets_no_time():
     ],
     ids=lambda value: getattr(value, "label", value),
 )
-def test_the_estimate_of_memory_covers_what_is_used(case, cache):
+def test_the_estimate_of_memory_covers_what_is_used(case, cache, monkeypatch):
     measured(matmul_case(8, 8, 8, "float32"), "torch", "cuda")  # cuBLAS keeps its workspace
     torch.cuda.reset_peak_memory_stats()
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)  # a trial does so too
     before = torch.cuda.memory_allocated()
     measured(case, "machmeter", "cuda", cache=cache)
     used = torch.cuda.max_memory_allocated() - before
