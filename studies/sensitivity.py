@@ -18,8 +18,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from machmeter import Implementation, judge
+from machmeter.core import Method
 from machmeter.gate.stages import Gate
 from machmeter.gate.verdicts import Thresholds
+from machmeter.results.clocks import Levelled, at_one_clock
 from machmeter.results.compare import variation
 from machmeter.results.record import Record
 from machmeter.results.rows import RowName
@@ -71,7 +73,8 @@ def measure_all(kept: Path | None) -> tuple[Series, Series]:
     spin = isolated(planted_suite.calibrate_spin, 60)
     # The spin overlaps some kernels' tails and delays others, so a first round corrects its length.
     for name, records in measure_rounds(1, extra | spin).items():
-        row, got = name.partition(" ")[2], times(records)[0] - usual[name]
+        before, (after,), _ = at_one_clock(base[name], records)
+        row, got = name.partition(" ")[2], after - statistics.median(before)
         extra[row] = 2 * extra[row] - got if got < extra[row] else extra[row] ** 2 / got
     planted = measure_rounds(A_SIDE, extra | spin)
     if kept:
@@ -100,11 +103,15 @@ def gates_verdicts(records: Sequence[Record], factor: float) -> Counter[str]:
     return found
 
 
-def halves(records: Sequence[Record]) -> Iterator[tuple[list[float], list[float]]]:
+def halves(records: Sequence[Record]) -> Iterator[tuple[list[Record], list[Record]]]:
     chance = random.Random(0)
     for _ in range(DEALS):
-        dealt = chance.sample(times(records), 2 * A_SIDE)
+        dealt = chance.sample(records, 2 * A_SIDE)
         yield dealt[:A_SIDE], dealt[A_SIDE:]
+
+
+def is_slower(sides: Levelled, method: Method) -> bool:
+    return judge(sides.base, sides.head, SLOWDOWN, method, doubt=sides.doubt).outcome == "slower"
 
 
 def report(base: Series, planted: Series) -> Totals:
@@ -114,24 +121,26 @@ def report(base: Series, planted: Series) -> Totals:
             name: pool.map(gates_verdicts, [base[name]] * 2, (1, 1 + SLOWDOWN)) for name in planted
         }
     for name, records in planted.items():
-        before, after, method = times(base[name]), times(records), records[0].method or "host"
-        outcomes = (judge(half, after, SLOWDOWN, method).outcome for half, _ in halves(base[name]))
-        share = Counter(outcomes)["slower"] / DEALS
+        (before, after, _), method = at_one_clock(base[name], records), records[0].method or "host"
+        dealt = (at_one_clock(half, records) for half, _ in halves(base[name]))
+        share = statistics.fmean(is_slower(sides, method) for sides in dealt)
         found += [share] * (method == "graph")
         unchanged, slowed = by_row[name]
         alarms += unchanged["blocked"]
         rows.append(
-            [name, method, f"{statistics.median(before) * 1e6:.2f}", f"{variation(before):.2%}",
+            [name, method, f"{statistics.median(before) * 1e6:.2f}",
+             f"{variation(times(base[name])):.2%}", f"{variation(before):.2%}",
              f"{judge(before, after).change:.2%}", f"{share:.0%}", str(unchanged["blocked"]),
              str(unchanged["unsure"]), str(slowed["slower"]), str(slowed["same"])]
         )  # fmt: skip
     by_gate = ["unchanged: blocked", "unsure", "exactly 1%: slower", "same"]
-    print(markdown(rows, ["device time", "method", "µs", "CV", "planted", "found", *by_gate]))
+    figures = ["µs", "CV", "CV at one clock", "planted", "found"]
+    print(markdown(rows, ["device time", "method", *figures, *by_gate]))
 
     rows = []
     for name in sorted(base.keys() - planted.keys()):
         # Half the threshold must exceed any difference that chance made between two halves.
-        needed = 2 * max(judge(*pair).change for pair in halves(base[name]))
+        needed = 2 * max(judge(times(a), times(b)).change for a, b in halves(base[name]))
         own = times(base[name])
         rows.append(
             [name, f"{statistics.median(own) * 1e6:.2f}", f"{variation(own):.2%}", f"{needed:.0%}"]

@@ -10,6 +10,7 @@ import json
 import random
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -35,9 +36,11 @@ SUITES = {name: each() for name, each in suites().items() if re.search(CORE_SET,
 GATED_ROWS = r"planted\.(MatmulHot.*(float16|tf32).*machmeter|CopyCold|ContractionCold.*machmeter)"
 SLOWED = {"1024x1024x1024-float16-NN machmeter": 1e-7, "4096x4096-float32-row machmeter": 7e-7}
 Row = Sequence[str]  # the class, the case and the implementation
+Times = dict[str, tuple[float, float]]  # each row's seconds, and the SMs' clock
+ONE_CLOCK_MHZ = 10  # its steps are of 15
 
 
-def graph_times(rows: Sequence[Row], *, each_alone: bool) -> dict[str, float]:
+def graph_times(rows: Sequence[Row], *, each_alone: bool) -> Times:
     times = {}
     with closing(
         Runner(lambda suite, name: SUITES[suite].by_name[name], isolated=each_alone)
@@ -45,12 +48,12 @@ def graph_times(rows: Sequence[Row], *, each_alone: bool) -> dict[str, float]:
         for suite, case, name in rows:
             if (record := runner.run(SUITES[suite].job(case, name), suite, name)).has_failed:
                 sys.exit(f"{suite} {case} {name}: {record.message}")
-            if record.method == "graph" and record.seconds:
-                times[f"{suite} {case} {name}"] = record.seconds
+            if record.method == "graph" and record.seconds and record.clock_mhz:
+                times[f"{suite} {case} {name}"] = record.seconds, record.clock_mhz
     return times
 
 
-def shuffled_times() -> dict[str, float]:
+def shuffled_times() -> Times:
     """This also fills the compilers' caches for the steps that follow."""
     on_gpu = {name: each for name, each in SUITES.items() if each.device == "cuda"}
     rows = [(name, *row) for name, s in on_gpu.items() for row in itertools.product(*s.params)]
@@ -91,8 +94,9 @@ def main(folder: Path) -> None:
     alone = step("alone", lambda: graph_times([row.split() for row in shuffled], each_alone=True))
     totals = sensitivity.report(*sensitivity.measure_all(folder / "sensitivity.json"))
 
-    apart = sorted((abs(shuffled[row] / seconds - 1), row) for row, seconds in alone.items())
-    close = sum(share <= 0.005 for share, _ in apart) / len(apart)
+    apart = sorted((abs(shuffled[row][0] / alone[row][0] - 1), row) for row in alone)
+    close = {row: share <= 0.005 for share, row in apart}
+    at_one_clock = [row for row in alone if abs(shuffled[row][1] - alone[row][1]) < ONE_CLOCK_MHZ]
     table = [
         ["the core set through `machmeter run`", f"{core_seconds:.0f} s"],
         [
@@ -101,12 +105,17 @@ def main(folder: Path) -> None:
         ],
         ["its verdicts", _counted(slowed)],
         ["its verdicts on an unused allocation", _counted(allocating)],
-        [f"of {len(apart)} shuffled graph rows, within 0.5% of their own process", f"{close:.0%}"],
+        ["shuffled graph rows within 0.5% of their own process", _share([*close.values()])],
+        ["those that had the same clock in both", _share([close[row] for row in at_one_clock])],
         ["the worst such row", f"{apart[-1][0]:.1%}, {apart[-1][1]}"],
         ["a planted 1% found, five processes a side, graph rows", f"{totals.found:.1%}"],
         ["the gate's false alarms", f"{totals.false_alarms} in {totals.trials:,}"],
     ]
     print(markdown(table, ["", "measured"]))
+
+
+def _share(answers: Sequence[bool]) -> str:
+    return f"{statistics.fmean(answers):.1%} of {len(answers)}" if answers else "none"
 
 
 def _counted(findings: Sequence[dict[str, Any]]) -> str:

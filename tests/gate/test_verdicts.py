@@ -286,3 +286,27 @@ def test_a_row_that_moved_says_what_differs_in_its_kernels():
     assert (slower.verdict, slower.kernels) == ("slower", "registers 128 → 168")
     assert pair(base, with_costs(20e-6, registers=168)).finding().kernels == ""
     assert "unknown" in pair(side(JITTER), side(scaled(1.1))).finding().kernels
+
+
+def at_clocks(clocks, power, factor=1):
+    pairs = zip(scaled(factor), clocks, strict=True)
+    return [side([time * (mhz / 1980) ** power], clock_mhz=mhz)[0] for time, mhz in pairs]
+
+
+@pytest.mark.parametrize("power", [0, -0.5, -1])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "same"), (1.01, "slower"), (0.99, "faster")])
+def test_a_wandering_clock_neither_hides_a_change_nor_makes_one(power, factor, verdict):
+    low, high = [1980, 1980, 1995, 1980, 1975], [1995, 1995, 1995, 1980, 1995]
+    for base, head in ((low, high), (high, low)):
+        finding = pair(at_clocks(base, power), at_clocks(head, power, factor)).finding()
+        assert finding.verdict == verdict
+        assert finding.change == pytest.approx(factor - 1, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("power", "factor", "verdict"), [(-1, 1, "unsure"), (0, 1, "unsure"), (-1, 1.1, "slower")]
+)
+def test_a_clock_that_differs_only_between_the_sides_leaves_a_doubt(power, factor, verdict):
+    finding = pair(at_clocks([1980] * 5, power), at_clocks([1900] * 5, power, factor)).finding()
+    assert finding.verdict == verdict
+    assert ("clock differed, which may account for 2.1%" in finding.note) == (verdict == "unsure")

@@ -10,10 +10,11 @@ from studies import hard_calls
 
 import machmeter
 from machmeter.core import flags
+from machmeter.gpu import persisting
 from machmeter.gpu.device import timing_stream
 from machmeter.gpu.driver import bindings, call_driver
 from machmeter.gpu.nvml import top_speeds
-from machmeter.timing import clock, host, launches
+from machmeter.timing import host, launches
 from machmeter.timing.capture import capture
 from machmeter.timing.cross_check import explain
 from machmeter.timing.in_place import changes_its_inputs
@@ -193,23 +194,17 @@ def test_a_graph_is_a_chain_only_if_its_kernels_follow_each_other():
     assert (chain.inner_gaps, branching.inner_gaps) == (2, 0)
 
 
-@pytest.mark.parametrize(
-    ("readings", "pauses"),
-    [
-        ([500, 501, 499], [0, 0]),
-        ([500, 605, 520, 502, 500], [2, 0]),  # it recovers
-        ([900, 500, 510, 500], [0, 1]),  # the GPU was idle at first
-        ([500, *[530] * 26], [25, 0]),  # it stays low, which is waited for once
-    ],
-)
-def test_the_timer_waits_for_a_clock_that_has_fallen(readings, pauses, monkeypatch):
-    monkeypatch.setattr(clock, "_spin_seconds", iter(readings).__next__)
-    monkeypatch.setattr(clock.time, "sleep", (slept := []).append)
-    watched = clock.Clock()
-    for expected in pauses:
-        slept.clear()
-        watched.wait_for_recovery()
-        assert len(slept) == expected
+@pytest.mark.gpu
+def test_once_grown_the_gap_stays_through_cold_rows_and_work_on_the_default_stream():
+    with timing_stream():
+        (gap := launches.gap()).grow()
+    x = torch.ones(4, device="cuda")
+    for _ in range(100):
+        x.neg_().sum().item()
+    with timing_stream():
+        for _ in range(100):
+            persisting.release_lines()
+        assert not gap.has_changed()
 
 
 def test_growth_of_the_gap_is_noticed_once_and_a_disturbance_counts_for_little(monkeypatch):

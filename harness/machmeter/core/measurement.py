@@ -43,12 +43,14 @@ class Measurement:
     """What a reader must know about the figure, such as "throttled"."""
     details: Details = field(default_factory=dict)
     host_seconds: float | None = None
-    """The host takes this long to launch one call. Only a validated GPU row has the last four."""
+    """The host takes this long to launch a call. Only validated GPU rows have these four."""
     extra_bytes: int | None = None
     """At its peak, a call holds this much GPU memory beyond its inputs and outputs."""
     kernels: tuple[Kernel, ...] | None = None
     host_reference_seconds: float | None = None
     """A tiny copy by torch took this long to launch meanwhile, which shows the host's speed."""
+    clock_mhz: float | None = None
+    """The SMs' clock just before the samples, as counted on the GPU."""
 
     @property
     def median(self) -> float:

@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from scipy import stats
-
 from machmeter.core import Method
 from machmeter.core.errors import BadInput
 from machmeter.core.flags import ADVICE, DISTURBANCES, TOO_LARGE, WRONG_AFTER_OTHERS, is_declared
 from machmeter.core.kernels import differences
 from machmeter.gate import costs
 from machmeter.gate.finding import Finding, Outcome
-from machmeter.results.compare import FEWEST_PROCESSES, GATED_DEVIATION_SECONDS, judge
+from machmeter.results.clocks import Levelled, at_one_clock
+from machmeter.results.compare import FEWEST_PROCESSES, GATED_DEVIATION_SECONDS, Verdict, judge
 from machmeter.results.record import NO_CAUSE, Record
 from machmeter.results.rows import SUFFIX
 
@@ -188,13 +187,10 @@ class Pair:
         if self._obstacle():
             return "unsure", ""
         # However certain, a change that is surely below the threshold is not one to act on.
-        confidence = 1 - MISSES_FOR_EACH_FALSE_ALARM * self.false_alarms
-        widest = max(
-            map(abs, judge(before, after, self._threshold, self._method, confidence).interval)
-        )
-        if widest < self._threshold or self._all_agree():
+        interval = self._judge(MISSES_FOR_EACH_FALSE_ALARM * self.false_alarms).interval
+        if max(map(abs, interval)) < self._threshold or self._all_agree():
             return "same", ""
-        judged = judge(before, after, self._threshold, self._method, 1 - self.false_alarms)
+        judged = self._judge(self.false_alarms)
         # Load on the host comes in spells, which Welch's test underrates.
         is_noisy = self._method == "host" and not self.thresholds.host
         noise = max(_range(before), _range(after))
@@ -203,7 +199,13 @@ class Pair:
             return judged.outcome, ""
         if min(len(before), len(after)) < FEWEST_PROCESSES:
             return "unsure", "too few processes gave a time"
+        if (doubt := self._levelled.doubt) > noise:
+            return "unsure", f"the SMs' clock differed, which may account for {doubt:.1%}"
         return "unsure", f"one commit's own times differ by up to {noise:.1%}"
+
+    def _judge(self, errors: float) -> Verdict:
+        before, after, doubt = self._levelled
+        return judge(before, after, self._threshold, self._method, 1 - errors, doubt)
 
     @cached_property
     def _timed(self) -> list[list[Record]]:
@@ -213,9 +215,12 @@ class Pair:
         return clean if min(map(len, clean)) >= FEWEST_PROCESSES else timed
 
     @cached_property
+    def _levelled(self) -> Levelled:
+        return at_one_clock(*self._timed)
+
+    @property
     def _times(self) -> tuple[list[float], list[float]]:
-        before, after = ([each.seconds for each in side if each.seconds] for side in self._timed)
-        return before, after
+        return self._levelled[:2]
 
     @cached_property
     def _method(self) -> Method:
@@ -232,7 +237,8 @@ class Pair:
         # A few gated processes may agree by chance, far better than such processes usually do.
         floor = 6 * GATED_DEVIATION_SECONDS / min(before) if self._method == "gated" else 0
         enough = min(len(before), len(after)) >= FEWEST_PROCESSES
-        return enough and max(4 * _range(before + after), floor) < self._threshold
+        apart = _range(before + after) + self._levelled.doubt
+        return enough and max(4 * apart, floor) < self._threshold
 
     def _far_slower(self) -> tuple[int, int]:
         """How many processes on each side took far longer than is usual at the base."""
@@ -248,6 +254,8 @@ class Pair:
         slow, totals = self._far_slower(), map(len, self._times)
         if self._method != "host" and slow[0] == 0 and slow[1] >= FEWEST_PROCESSES:
             return True
+        from scipy import stats  # `both_sides` imports it while the commits are installed
+
         table = [(count, total - count) for count, total in zip(slow, totals, strict=True)]
         return bool(stats.fisher_exact(table, alternative="less").pvalue < self.false_alarms)
 

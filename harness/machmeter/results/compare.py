@@ -42,11 +42,12 @@ def judge(
     threshold: float = 0.01,
     method: Method = "graph",
     confidence: float = 0.99,
+    doubt: float = 0,
 ) -> Verdict:
     """Look for a change of `threshold` between two lists of seconds, one figure a process.
 
     The line is drawn at half the threshold. At the threshold itself, half of all changes of just
-    that size would fall short of it.
+    that size would fall short of it. `doubt` widens the interval, for a bias that may be there.
     """
     from scipy import stats  # it takes a second, and not every importer judges
 
@@ -66,6 +67,7 @@ def judge(
         _, seconds = stats.t.interval(confidence, len(base) + len(head) - 2, scale=error)
         margin = float(seconds) / statistics.fmean(base)
         low, high = min(low, change - margin), max(high, change + margin)
+    low, high = low - doubt, high + doubt
     if low > 0 and change > threshold / 2:
         return Verdict("slower", change, (low, high))
     if high < 0 and change < -threshold / 2:

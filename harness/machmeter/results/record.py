@@ -19,7 +19,7 @@ _TIMED = ("seconds", "samples", "number", "method", "error", "flags", "details")
 _ON_HOST = ("host_seconds", "host_reference_seconds")
 _FOOTPRINT = (*_ON_HOST, "extra_bytes")
 _ORIGIN = ("time", "commit", "machine", "environment", "host", "version", "versions")
-_VARYING = ("time", "commit", "seconds", "samples", "number", "error", *_ON_HOST)
+_VARYING = ("time", "commit", "seconds", "samples", "number", "error", "clock_mhz", *_ON_HOST)
 _OUTCOME = ("status", "message", "residue", "flops", "bytes", *_TIMED, *_FOOTPRINT)
 _STEADY = {*_OUTCOME, *_ORIGIN} - {*_VARYING}
 _BLANKS = dict.fromkeys(_VARYING)
@@ -50,6 +50,7 @@ class Record:
     extra_bytes: int | None = None
     kernels: tuple[Kernel, ...] | None = None
     host_reference_seconds: float | None = None
+    clock_mhz: float | None = None
 
     residue: str = ""
     """What the job left in its worker, which was therefore replaced."""
@@ -98,6 +99,7 @@ class Record:
             **({"message": self.message} if self.message or self.status != "ok" else {}),
             "card": self.card and vars(self.card),
             "kernels": self.kernels and list(map(vars, self.kernels)),
+            **({"clock_mhz": self.clock_mhz} if self.clock_mhz else {}),
             **({"residue": self.residue} if self.residue else {}),
         }
 

@@ -17,7 +17,6 @@ from machmeter.runner.attempt import attempt, record_of
 from machmeter.runner.residue import Residue
 from machmeter.runner.worker import Worker
 from machmeter.timing.blocking import QueueDrained
-from machmeter.timing.clock import clock
 from machmeter.timing.launches import gap
 
 
@@ -84,8 +83,7 @@ class Runner:
                 if in_arena:
                     arena.reserve()
                 with timing_stream(), suppress(QueueDrained):  # the timer would try again
-                    gap()
-                    clock()
+                    gap().grow()  # it also shows the clock before any heavy work
             residue.begin()
             return found
 

@@ -6,12 +6,11 @@ import torch
 
 from machmeter.core import Call
 from machmeter.gpu.driver import call_driver, driver_is_at_least
-from machmeter.gpu.torch_private import spin
+from machmeter.timing.clock import block_for, clock, last_mhz
 from machmeter.timing.host import host_seconds
 from machmeter.timing.placement import reset_scheduler
 from machmeter.timing.workload import nothing
 
-CYCLES_PER_SECOND = 2e9  # this is near enough, as a block that proves too short is tried again
 SHORTEST_BLOCK_SECONDS = 3e-4
 ATTEMPTS = 3
 CONTEXT_EVENTS_SINCE = 12050  # CUDA 12.5, driver 555
@@ -35,11 +34,11 @@ def queued_seconds(
     for attempt in range(ATTEMPTS):
         before()
         reset_scheduler()
-        delay = (SHORTEST_BLOCK_SECONDS + 1.5 * queueing) * 4**attempt
-        spin(int(delay * CYCLES_PER_SECOND))
+        block_for((SHORTEST_BLOCK_SECONDS + 1.5 * queueing) * 4**attempt)
         host_seconds([start.record, *calls, stop.record])
         held = not start.query()
         stop.synchronize()
+        clock().note(last_mhz())
         if held:
             return float(start.elapsed_time(stop)) / 1000
     raise QueueDrained

@@ -1,47 +1,110 @@
-"""Waits for the SMs' clock to recover from earlier work.
+"""The blocking kernel counts an SM's cycles as it spins, which gives the clock before each sample.
 
-After a burst of heavy matmuls, such as another row's validation, an H100 can stay 20% slower for a
-while. NVML then gives no throttle reason, and its reading of the clock lags.
+NVML's reading will not do. It stays at 1,980 MHz while an H100 runs at anything from 1,550 to
+2,025, and it gives no throttle reason.
 """
 
+import ctypes
 import functools
 import time
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from machmeter.gpu.torch_private import spin
-from machmeter.timing.blocking import queued_seconds
+from machmeter.gpu import nvml
+from machmeter.gpu.device import gpu_uuid
+from machmeter.gpu.driver import call_driver
 
-SPIN_CYCLES, QUEUEING_SECONDS = 1_000_000, 5e-5
-SLACK = 0.005  # the clock moves in steps of about 0.75%
-PAUSE_SECONDS, MOST_PAUSES = 0.02, 25
+# The clock moves in steps of 0.75%. It can stay one step above the usual for seconds on end.
+LOWEST_SHARE, HIGHEST_SHARE = 0.995, 1.01
+PAUSE_SECONDS, LONGEST_WAIT_SECONDS = 0.02, 0.5
+# It starts and ends on a tick of the timer, which on older GPUs comes only once a microsecond.
+KERNEL = b"""
+.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry block(.param .u64 counts, .param .u64 nanoseconds) {
+    .reg .pred is_early;
+    .reg .u64 out, least, entered, start, elapsed, first, cycles;
+    ld.param.u64 out, [counts];
+    ld.param.u64 least, [nanoseconds];
+    mov.u64 entered, %globaltimer;
+until_a_tick:
+    mov.u64 start, %globaltimer;
+    setp.eq.u64 is_early, start, entered;
+    @is_early bra until_a_tick;
+    mov.u64 first, %clock64;
+spin:
+    mov.u64 elapsed, %globaltimer;
+    sub.u64 elapsed, elapsed, start;
+    setp.lt.u64 is_early, elapsed, least;
+    @is_early bra spin;
+    mov.u64 cycles, %clock64;
+    sub.u64 cycles, cycles, first;
+    st.u64 [out], cycles;
+    st.u64 [out + 8], elapsed;
+    ret;
+}
+"""
 
 
+def block_for(seconds: float) -> None:
+    """Launches the blocking kernel on the current stream."""
+    kernel, counts = _load(torch.cuda.current_device())
+    arguments = (ctypes.addressof(counts), int(seconds * 1e9)), (ctypes.c_void_p, ctypes.c_uint64)
+    stream = torch.cuda.current_stream().cuda_stream
+    call_driver("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+
+
+def last_mhz() -> float:
+    """The clock during the last blocking kernel, which must have ended."""
+    cycles, nanoseconds = _load(torch.cuda.current_device())[1]
+    return float(1000 * cycles / nanoseconds)
+
+
+@dataclass
 class Clock:
-    """It is read by timing a kernel that spins for a set number of cycles."""
+    """Says which samples to keep. After heavy work the clock is low for about 0.3 s."""
 
-    def __init__(self) -> None:
-        self._usual = _spin_seconds()
+    top_mhz: float
+    usual_mhz: float = 0
+    deadline: float | None = None
 
-    def wait_for_recovery(self) -> None:
-        """A clock that stays low, as that of a GPU which has warmed up, becomes the usual one."""
-        for _ in range(MOST_PAUSES):
-            if (seconds := _spin_seconds()) <= self._usual * (1 + SLACK):
-                self._usual = min(self._usual, seconds)
-                return
-            time.sleep(PAUSE_SECONDS)
-        self._usual = seconds
+    def note(self, mhz: float) -> None:
+        self.usual_mhz = max(self.usual_mhz, min(mhz, self.top_mhz))
+
+    def begin_measurement(self) -> None:
+        self.deadline = None
+
+    def accepts(self, mhz: float) -> bool:
+        """It pauses if not. A clock that lasts, as a warm GPU's does, becomes the usual one."""
+        self.note(mhz)
+        lowest = LOWEST_SHARE * min(self.usual_mhz, self.top_mhz)
+        if lowest <= mhz <= HIGHEST_SHARE * self.usual_mhz:
+            return True
+        self.deadline = self.deadline or time.monotonic() + LONGEST_WAIT_SECONDS
+        if time.monotonic() >= self.deadline:
+            self.usual_mhz = mhz
+            return True
+        time.sleep(PAUSE_SECONDS)
+        return False
 
 
 def clock() -> Clock:
-    """The first call should come before any heavy work."""
     return _clock_of(torch.cuda.current_device())
 
 
 @functools.cache
 def _clock_of(device_index: int) -> Clock:
-    return Clock()
+    return Clock(nvml.top_speeds(gpu_uuid())[0] / 1e6)
 
 
-def _spin_seconds() -> float:
-    return min(queued_seconds([lambda: spin(SPIN_CYCLES)], QUEUEING_SECONDS) for _ in range(2))
+@functools.cache
+def _load(device_index: int) -> tuple[Any, "ctypes.Array[ctypes.c_uint64]"]:
+    """The kernel, and the host memory to which it writes its cycles and nanoseconds."""
+    torch.cuda.synchronize(device_index)  # makes the context current
+    (module,) = call_driver("cuModuleLoadData", KERNEL)
+    (kernel,) = call_driver("cuModuleGetFunction", module, b"block")
+    counts = ctypes.c_uint64 * 2
+    return kernel, counts.from_address(int(*call_driver("cuMemAllocHost", ctypes.sizeof(counts))))

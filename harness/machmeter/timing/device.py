@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+import statistics
 import time
 from collections.abc import Callable
 
 import torch
 
-from machmeter.core import SAMPLES, Measurement
+from machmeter.core import SAMPLES, GpuState, Measurement
 from machmeter.core.flags import NOT_CROSS_CHECKED, OVERLAP
 from machmeter.gpu.device import gpu_state
 from machmeter.gpu.nvml import worst_state
 from machmeter.timing.blocking import QueueDrained
-from machmeter.timing.clock import clock
+from machmeter.timing.clock import clock, last_mhz
 from machmeter.timing.cross_check import disagreement
 from machmeter.timing.host import time_on_host
 from machmeter.timing.launches import MOST_QUEUED_CALLS, Launcher, Launches, gap
@@ -84,19 +85,22 @@ def _cross_checked(launcher: Launcher, allow_graph: bool) -> tuple[Launches, Mea
 
 
 def _sample(launches: Launches, workload: Workload) -> Measurement:
-    clock().wait_for_recovery()
     overhead = launches.overhead(workload.before_sample)
-    samples, states = [], []
-    for _ in range(1 + SAMPLES):  # the first is a warm-up
-        seconds = launches.seconds_a_call(workload.before_sample)
-        samples.append(seconds - overhead)
-        states.append(gpu_state())
+    clock().begin_measurement()
+    taken: list[tuple[float, float, GpuState]] = []
+    while len(taken) < 1 + SAMPLES:  # the first is a warm-up
+        seconds, mhz = launches.seconds_a_call(workload.before_sample), last_mhz()
+        state = gpu_state()
         launches.rest(seconds)
+        if clock().accepts(mhz):
+            taken.append((seconds - overhead, mhz, state))
+    samples, clocks, states = zip(*taken[1:], strict=True)
     return Measurement(
-        samples=samples[1:],
+        samples=list(samples),
         number=launches.number,
         method=launches.method,
-        card=worst_state(states[1:]),
+        card=worst_state(states),
+        clock_mhz=round(statistics.median(clocks), 1),
     )
 
 

@@ -12,10 +12,11 @@ from typing import Self
 import torch
 
 from machmeter.core import Call, Method
-from machmeter.gpu import graphs
+from machmeter.gpu import graphs, persisting
 from machmeter.gpu.torch_private import spin
 from machmeter.timing.blocking import QueueDrained, queued_seconds
 from machmeter.timing.capture import capture, capture_whole
+from machmeter.timing.clock import clock, last_mhz
 from machmeter.timing.host import host_seconds
 from machmeter.timing.workload import Workload, nothing
 
@@ -28,6 +29,7 @@ REST_PER_BUSY_SECOND = 2
 LONGEST_REST_SECONDS = 0.1
 # The gap between kernels grows by 0.18 µs on an H100. Less is noise, and more is a disturbance.
 LEAST_GROWTH_SECONDS, MOST_GROWTH_SECONDS = 5e-8, 3e-7
+RELEASES_THAT_GROW_IT = 40  # an H100 needs between 6 and 15
 
 
 def empty_kernel() -> None:
@@ -37,12 +39,14 @@ def empty_kernel() -> None:
 class Gap:
     """The time of an empty kernel in a long graph, which is the least that any kernel takes.
 
-    At some point in a process's life the driver makes it longer, for good and for every kernel.
-    Figures are given as they would be before that, so that they do not depend on what ran earlier.
+    After a dozen launches beside the timing stream, the driver makes it longer for good. Launches
+    on the default stream count, and so do releases of persisting lines. Figures are given as they
+    would be before that, so that they do not depend on what ran earlier.
     """
 
     def __init__(self) -> None:
         self.least = self._latest = math.inf
+        self._was_grown = False
         self.has_changed()
 
     def has_changed(self) -> bool:
@@ -51,6 +55,15 @@ class Gap:
         self._latest = _typical(_empty_kernels("graph", STEADY_CALLS), nothing)
         self.least = min(self.least, self._latest)
         return abs(self._latest - before) > LEAST_GROWTH_SECONDS
+
+    def grow(self) -> None:
+        """The correction is not exact, so all of a worker's rows should get it, not just some."""
+        if not self._was_grown:
+            for _ in range(RELEASES_THAT_GROW_IT):
+                persisting.release_lines()
+                torch.cuda.synchronize()
+            self._was_grown = True
+            self.has_changed()
 
     @property
     def growth(self) -> float:
@@ -128,6 +141,7 @@ class Launcher:
         with contextlib.suppress(QueueDrained):  # it waits for the GPU, or overfills the queue
             before = workload.before_sample
             self._lap_seconds = queued_seconds(calls, queueing, before=before, all_streams=True)
+            self._lap_seconds *= min(1, last_mhz() / clock().usual_mhz)  # so that processes agree
             self.fits_the_queue = True
 
     def in_graph(self, *, alone: bool = False) -> Launches | None:
