@@ -30,6 +30,7 @@ from machmeter_kernels.copy2d import copy2d
 from machmeter_kernels.matmul import matmul
 from machmeter_kernels.scaled_matmul import scaled_matmul
 from machmeter_kernels.transpose import transpose
+from studies.wgmma_races import racing_writes
 
 GPUS = {
     "h100": (90, _gpu.H100),
@@ -93,6 +94,7 @@ def _describe(code: bytes, shared_bytes: int) -> Row:
         "store": _widths("STG", text) or "TMA",
         "multiplier": " ".join(sorted(set(re.findall(r"\b([HQ]GMMA|[HD]MMA|[FD]FMA)\b", text)))),
         "serialised": len(wgmmas) > 1 and all("gsb0" in wgmma for wgmma in wgmmas),
+        "races": len(racing_writes(text)),
     }
 
 

@@ -17,9 +17,15 @@ from machmeter_kernels._equation import (
     modes_of,
     with_inputs_swapped,
 )
+from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch
 from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
-from machmeter_kernels._split_k import reduce_splits, split_depth, sum_dtype, sum_type
+from machmeter_kernels._split_k import (
+    reduce_splits,
+    split_depth,
+    sum_dtype,
+    sum_type,
+)
 from machmeter_kernels._staging import Contraction, staged
 from machmeter_kernels._tiles import choose_tiles, lightened, with_rows
 
@@ -82,6 +88,7 @@ def _plan_launch(
         "tf32" if tf32 else "ieee",
         sum_type(dtype),
         tf32 and walk(k, A)[1] != 1,
+        limits(device).has_tma,
     )  # fmt: skip
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
@@ -125,6 +132,7 @@ def _contract_tile(
     PRECISION: tl.constexpr,
     SUM_TYPE: tl.constexpr,
     A_IN_REGISTERS: tl.constexpr,
+    HAS_WGMMA: tl.constexpr,
 ) -> None:
     TILE_M: tl.constexpr = READ_RUN * WRITTEN_RUN
     tiles_written: tl.constexpr = (WRITTEN + WRITTEN_RUN - 1) // WRITTEN_RUN
@@ -157,6 +165,12 @@ def _contract_tile(
             bits = a_values.to(tl.int32, bitcast=True) & -(2**13)
             a_values = bits.to(tl.float32, bitcast=True)
         total = tl.dot(a_values, b_values, total, input_precision=PRECISION, out_dtype=SUM_TYPE)
+        if A_IN_REGISTERS and HAS_WGMMA:
+            # A use of the sums makes Triton wait for the wgmmas. Without it, the next step
+            # overwrites registers that they are still reading (Triton's issue 9433).
+            total = tl.inline_asm_elementwise(
+                "mov.b32 $0, $1;", "=r,r", [total], tl.float32, True, 1
+            )
 
     values = total.to(out.dtype.element_ty)
     if WRITTEN_RUN > 1:  # turn the rows from the order of reading to that of writing
