@@ -34,6 +34,16 @@ __device__ inline void store_four(u32 address, const float* values) {
                : "memory");
 }
 
+// A warp stores four 8x8 matrices of 16-bit elements. Each lane gives the address of one line.
+template <bool TRANSPOSED>
+__device__ inline void store_matrices(u32 address, u32 a, u32 b, u32 c, u32 d) {
+#define STORE(HOW)                                                                 \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory")
+  if constexpr (TRANSPOSED) STORE(".trans");
+  else STORE("");
+}
+
 // This kernel may start while the one before it ends, and must touch no memory until that is over.
 __device__ inline void wait_for_previous_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");

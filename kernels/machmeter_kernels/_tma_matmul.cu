@@ -255,10 +255,32 @@ struct Output {
 
   static constexpr int LINE = OUT_BY_ROWS ? CHUNK : 16;
 
-  __device__ static Out* place(u32 buffer, int row, int column) {
+  __device__ static u32 offset(int row, int column) {
     const u32 element = OUT_BY_ROWS ? row * LINE + column : column * LINE + row;
-    return reinterpret_cast<Out*>(shared + buffer +
-                                  swizzled<LINE * sizeof(Out)>(element * sizeof(Out)));
+    return swizzled<LINE * sizeof(Out)>(element * sizeof(Out));
+  }
+  __device__ static Out* place(u32 buffer, int row, int column) {
+    return reinterpret_cast<Out*>(shared + buffer + offset(row, column));
+  }
+
+  // Puts a warp's sums for one chunk in shared memory.
+  __device__ static void fill(u32 buffer, const float* sums) {
+#pragma unroll
+    for (int i = 0; i < CHUNK / 2; i += sizeof(Out) == 2 ? 8 : 2) {
+      if constexpr (sizeof(Out) == 2) {
+        const int line = threadIdx.x % 8, matrix = threadIdx.x % 32 / 8;
+        const int row = matrix % 2 * 8 + (OUT_BY_ROWS ? line : 0);
+        const int column = 2 * i + matrix / 2 * 8 + (OUT_BY_ROWS ? 0 : line);
+        store_matrices<!OUT_BY_ROWS>(shared_address(buffer + offset(row, column)),
+                                     rounded(sums + i), rounded(sums + i + 2),
+                                     rounded(sums + i + 4), rounded(sums + i + 6));
+      } else if constexpr (OUT_BY_ROWS) {
+        *reinterpret_cast<float2*>(place(buffer, row_of(i), column_of(i))) = {sums[i], sums[i + 1]};
+      } else {
+        *place(buffer, row_of(i), column_of(i)) = sums[i];
+        *place(buffer, row_of(i), column_of(i + 1)) = sums[i + 1];
+      }
+    }
   }
 
   // Chunks of columns pass through shared memory, so that they leave as whole lines.
@@ -272,16 +294,7 @@ struct Output {
       const u32 buffer = CHUNKS_AT + (warp * CHUNK_BUFFERS + turn++ % CHUNK_BUFFERS) * CHUNK_BYTES;
       if (TMA_STORES && is_elected()) wait_until_tma_has_read<CHUNK_BUFFERS - 1>();
       __syncwarp();
-#pragma unroll
-      for (int i = 0; i < CHUNK / 2; i += 2) {
-        const int row = row_of(i), column = column_of(i), at = chunk * CHUNK / 2 + i;
-        const Pair pair = rounded(sums[at], sums[at + 1]);
-        if constexpr (OUT_BY_ROWS) {
-          *reinterpret_cast<Pair*>(place(buffer, row, column)) = pair;
-        } else {
-          *place(buffer, row, column) = pair.x, *place(buffer, row, column + 1) = pair.y;
-        }
-      }
+      fill(buffer, sums + chunk * CHUNK / 2);
       if (TMA_STORES) show_writes_to_tma();
       __syncwarp();
       if constexpr (!TMA_STORES) {

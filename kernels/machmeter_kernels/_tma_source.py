@@ -24,15 +24,13 @@ __device__ inline void wgmma(float (&d)[{count}], u64 a, u64 b, int adds) {{
                : {sums} : "l"(a), "l"(b), "r"(adds));
 }}"""
 HALF_OUT = """
-using Out = unsigned short; using Pair = ushort2;
-__device__ inline Pair rounded(float x, float y) {{
-  Pair pair;
-  asm("cvt.rn.{type}x2.f32 %0, %1, %2;" : "=r"(reinterpret_cast<u32&>(pair)) : "f"(y), "f"(x));
+using Out = unsigned short;
+__device__ inline u32 rounded(const float* sums) {{
+  u32 pair;
+  asm("cvt.rn.{type}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(sums[1]), "f"(sums[0]));
   return pair;
 }}"""
-SINGLE_OUT = """
-using Out = float; using Pair = float2;
-__device__ inline Pair rounded(float x, float y) { return {x, y}; }"""
+SINGLE_OUT = "using Out = float; __device__ u32 rounded(const float* sums);"
 
 Box = tuple[int, int]
 """What one TMA instruction moves: the elements in a line, and the lines."""
