@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import minimize
 
 from machmeter import Case, matmul_case
 from machmeter.gpu.device import timing_stream
@@ -27,8 +27,10 @@ from studies.draw_shapes import KINDS, generated_shapes
 from studies.kept import kept
 from studies.machine_code import call_for
 
-TIMED, TIMED_OF_A_SHAPE = 18, 2  # divisions of each case, and those with one shape of tile
+TIMED, TIMED_OF_A_SHAPE = 26, 4  # divisions of each case, and those with one shape of tile
 SAMPLE_MICROSECONDS, MOST_CALLS = 300, 32
+NEAR_TIE = 0.015  # the fit chooses by chance between estimates that are about so close
+MISFIT_WEIGHT = 0.002  # of an error in one estimate, beside that of a bad choice
 
 
 class Timed(NamedTuple):
@@ -95,19 +97,24 @@ def time_all() -> list[Timed]:
 
 
 def fit(timed: Sequence[Timed]) -> Work:
-    """Only the order within a case matters, and most of all among its quickest divisions."""
+    """The costs should choose each case's quickest division, and estimate the others' times."""
     labels, works, schedules, times = map(np.array, zip(*timed, strict=True))
     case_of = np.unique(labels, return_inverse=True)[1]
-    least = np.array([times[case_of == each].min() for each in case_of])
-    weights, start = (least / times) ** 3, np.log(COSTS)
+    least = np.array([times[case_of == each].min() for each in range(case_of.max() + 1)])[case_of]
+    lost, weights, start = np.log(times / least), (least / times) ** 3, np.log(COSTS)
 
-    def errors(costs: Any) -> Any:
+    def case_mean(values: Any, by: Any) -> Any:
+        return (np.bincount(case_of, values * by) / np.bincount(case_of, by))[case_of]
+
+    def loss(costs: Any) -> float:
         estimates = microseconds(Work(*works.T), Schedule(*schedules.T), Work(*np.exp(costs)))
         error = np.log(estimates / times)
-        shared = (np.bincount(case_of, error * weights) / np.bincount(case_of, weights))[case_of]
-        return np.r_[(error - 0.8 * shared) * weights, 0.03 * (costs - start)]
+        misfit = np.hypot(1, (error - 0.8 * case_mean(error, weights)) * weights / 0.04).sum()
+        chance = np.exp(-np.clip(error + lost - case_mean(error, weights), -1, 1) / NEAR_TIE)
+        regret = (case_mean(lost + 8 * lost**2, chance) / np.bincount(case_of)[case_of]).sum()
+        return float(regret + MISFIT_WEIGHT * misfit + 0.01 * np.square(costs - start).sum())
 
-    fitted = least_squares(errors, start, loss="soft_l1", f_scale=0.04).x
+    fitted = minimize(loss, start, method="L-BFGS-B").x
     return Work(*(float(f"{cost:.3g}") for cost in np.exp(fitted)))
 
 

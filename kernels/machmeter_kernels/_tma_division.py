@@ -17,6 +17,8 @@ SIDE_BY_SIDE = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 CLUSTERS = (*((*each, 1) for each in SIDE_BY_SIDE), (1, 1, 2), (1, 1, 4))
 TILES = tuple(TmaTile(*shape[:4], *cluster) for shape in SHAPES for cluster in CLUSTERS)
 LEAST_STEPS_IN_SPLIT = 3
+MOST_SHALLOW_STEPS = 2
+BAND_OF_ONE_WAVE, BAND = 4, 8  # rows of clusters
 MOST_FLOAT8_SUMS = {1: 192, 2: 192, 3: 128}  # in a thread's registers, by the warpgroups
 
 UsableSms = Mapping[int, int]
@@ -77,14 +79,32 @@ def divisions(problem: Problem, sms: UsableSms) -> Iterator[Division]:
                 yield Division(tile, transposed, math.ceil(seen.steps / steps))
 
 
+def band_rows(problem: Problem, division: Division, sms: UsableSms) -> int:
+    """Tiles are dealt down a band of rows, and then across it.
+
+    Thread blocks that start together should form a square, as L2 merges their reads of a line.
+    Several waves need a taller band to stay in L2, and a shallow matmul should write whole rows.
+    """
+    if problem.steps <= MOST_SHALLOW_STEPS:
+        return 1
+    tile, seen = division.tile, problem.transposed() if division.transposed else problem
+    is_one_wave = seen.blocks(tile) * division.splits <= sms[tile.cluster]
+    return min(BAND_OF_ONE_WAVE if is_one_wave else BAND, seen.clusters(tile)[0])
+
+
 def _suits(tile: TmaTile, problem: Problem) -> bool:
     sums = tile.m * tile.n // (128 * tile.warpgroups)
     return (
         tile.m * tile.cluster_m < 2 * problem.m + 64
         and tile.n * tile.cluster_n < 2 * problem.n + 16
         and tile.n % (8 * tile.cluster_m) == 0  # each block fetches whole groups of eight lines
-        and (problem.b.by_k or tile.n % 32 == 0 or tile.n == 16)  # lines of 32 bytes are slow
+        and (problem.b.by_k or _has_long_lines(tile))
         and (tile.cluster_k == 1 or problem.steps >= 2 * tile.cluster_k)
         and (tile.cluster_k - 1) * tile.m * tile.n * 4 <= tile.stages(4) * tile.stage_bytes
         and (problem.item_bytes > 1 or sums + tile.n // 2 <= MOST_FLOAT8_SUMS[tile.warpgroups])
     )
+
+
+def _has_long_lines(tile: TmaTile) -> bool:
+    """Along n, lines of 32 bytes are slow. So are many of 64, unless a cluster has few to fetch."""
+    return tile.n % 64 == 0 or tile.n < 64 or (tile.n % 32 == 0 and tile.side_by_side == 4)

@@ -3,7 +3,14 @@
 import math
 from typing import NamedTuple
 
-from machmeter_kernels._tma_division import Division, Operand, Problem, UsableSms, divisions
+from machmeter_kernels._tma_division import (
+    Division,
+    Operand,
+    Problem,
+    UsableSms,
+    band_rows,
+    divisions,
+)
 from machmeter_kernels._tma_tile import STEP_BYTES
 
 
@@ -20,12 +27,15 @@ class Work(NamedTuple):
     overhanging_lines: float
     # L2, which serves all the SMs
     requests: float
+    requests_in_cluster: float
+    requests_of_half_lines: float
     requests_off_128: float
     requests_off_32: float
     # The memory's latency
     waits: float
 
     # Each tile is then stored.
+    tile: float
     chunks: float
     stored_singly: float
     stored_by_columns: float
@@ -33,7 +43,11 @@ class Work(NamedTuple):
     # These come once.
     last_tile_bytes: float
     memory_bytes: float
+    memory_bytes_by_area: float  # large tiles use the memory in bursts
+    bytes_stored_widely: float  # and wide ones write a large output faster than it can take
     launch: float
+    blocks: float
+    first_stage_lines: float
     whole_sm: float
     multicast: float
     split_in_cluster: float
@@ -44,17 +58,20 @@ class Work(NamedTuple):
 
 # In µs, as `make tile_costs` fitted them.
 COSTS = Work(
-    products=1.56e-05, float8_additions=1.17e-05, lines_read=0.000522, step=0.0977,
-    overhanging_lines=0.000277, requests=8.32e-06, requests_off_128=5.5e-06,
-    requests_off_32=1.43e-05, waits=0.558, chunks=0.0742, stored_singly=0.0002,
-    stored_by_columns=3.03e-05, last_tile_bytes=1.6e-05, memory_bytes=3.42e-07, launch=2.51,
-    whole_sm=0.0953, multicast=0.0431, split_in_cluster=0.647, gathered_bytes=3.84e-05,
-    split_through_memory=1.22, partial_bytes=3.4e-07,
+    products=1.64e-05, float8_additions=1.68e-05, lines_read=0.000562, step=0.137,
+    overhanging_lines=0.000712, requests=1.5e-05, requests_in_cluster=1.09e-05,
+    requests_of_half_lines=2.47e-06, requests_off_128=6.61e-06, requests_off_32=1.31e-05,
+    waits=0.98, tile=0.191, chunks=0.141, stored_singly=4.43e-05, stored_by_columns=3.51e-05,
+    last_tile_bytes=1.95e-05, memory_bytes=2.74e-07, memory_bytes_by_area=1.47e-12,
+    bytes_stored_widely=7.27e-08, launch=1.42, blocks=0.00335, first_stage_lines=0.00521,
+    whole_sm=0.225, multicast=0.00677, split_in_cluster=0.811, gathered_bytes=1.97e-05,
+    split_through_memory=1.55, partial_bytes=3.44e-07,
 )  # fmt: skip
 # Units that work at once still delay each other, so their times combine as a norm of this order.
-NORM = 2.5
-# A line that many thread blocks read at once costs each of them less, by this power of their count.
-READERS_DISCOUNT = -0.08
+NORM = 3
+# Outside a cluster, so many neighbouring thread blocks pay only once for a line that they all read.
+NEIGHBOURS = 12
+L2_OUTPUT_BYTES = 3e7  # a smaller output is written to L2, and no further
 
 
 class Schedule(NamedTuple):
@@ -70,19 +87,21 @@ def divide_work(problem: Problem, sms: UsableSms) -> Division:
 
 def microseconds(work: Work, schedule: Schedule, costs: Work = COSTS) -> float:
     time = Work(*(amount * cost for amount, cost in zip(work, costs, strict=True)))
+    irregular = time.requests_of_half_lines + time.requests_off_128 + time.requests_off_32
     step = _together(
         time.products + time.float8_additions,
         time.lines_read,
         time.step + time.overhanging_lines,
-        time.requests + time.requests_off_128 + time.requests_off_32,
+        time.requests + time.requests_in_cluster + irregular,
         time.waits,
     )
-    store = time.chunks + time.stored_singly + time.stored_by_columns
+    store = time.tile + time.chunks + time.stored_singly + time.stored_by_columns
     busy = schedule.steps * step + schedule.stores * store + time.last_tile_bytes
-    start = time.launch + time.whole_sm + time.multicast
+    start = time.launch + time.blocks + time.first_stage_lines + time.whole_sm + time.multicast
+    memory = time.memory_bytes + time.memory_bytes_by_area + time.bytes_stored_widely
     adding = time.split_in_cluster + time.gathered_bytes
     adding += time.split_through_memory + time.partial_bytes
-    return start + _together(busy, time.memory_bytes) + adding
+    return start + _together(busy, memory) + adding
 
 
 def _together(*times: float) -> float:
@@ -93,35 +112,44 @@ def _together(*times: float) -> float:
 def count(problem: Problem, division: Division, sms: UsableSms) -> tuple[Work, Schedule]:
     tile, transposed, splits = division
     p = problem.transposed() if transposed else problem
-    blocks, (down, across) = p.blocks(tile) * splits, p.clusters(tile)
+    blocks = p.blocks(tile) * splits
     waves = math.ceil(blocks / sms[tile.cluster])
     at_once, running = min(waves, tile.resident), blocks / waves
     out_bytes, area, outputs = 4 if splits > 1 else 2, tile.m * tile.n, p.batch * p.m * p.n
 
     a, b = _lines(p.a, tile.m, p.m), _lines(p.b, tile.n, p.n)
-    a_share, b_share = (
-        running * min(readers, running) ** READERS_DISCOUNT / sharers
-        for readers, sharers in ((across, tile.cluster_n), (down, tile.cluster_m))
-    )
+    a_share, b_share = running / tile.cluster_n, running / tile.cluster_m
     requests = [of_a * a_share + of_b * b_share for of_a, of_b in zip(a, b, strict=True)]
+    merged = running * _distinct_lines(
+        a[0], b[0], *p.clusters(tile), band_rows(problem, division, sms)
+    )
+    memory_bytes = p.batch * (p.m + p.n) * p.k * p.item_bytes + 2 * outputs
+    stores_widely = 2 * outputs > L2_OUTPUT_BYTES and tile.n > 64 and tile.side_by_side < 4
     work = Work(
         products=area,
         float8_additions=(p.item_bytes == 1) * area / tile.warpgroups**2,
         lines_read=tile.m // 64 * (64 + tile.n),
         step=1 / at_once,
         overhanging_lines=_overhang(p.a, tile.m, p.m) + _overhang(p.b, tile.n, p.n),
-        requests=requests[0],
+        requests=(tile.cluster == 1) * merged,
+        requests_in_cluster=(tile.cluster > 1) * requests[0],
+        requests_of_half_lines=(not p.b.by_k and tile.n % 64 != 0) * b[0] * b_share,
         requests_off_128=requests[1],
         requests_off_32=requests[2],
         waits=1 / ((tile.stages(out_bytes) - 1) * at_once),
+        tile=1,
         chunks=area / (64 * tile.warpgroups * tile.chunk(out_bytes)),
-        stored_singly=(not p.tma_stores) * area / tile.warpgroups,
+        stored_singly=(not p.tma_stores) * area / math.sqrt(tile.warpgroups),
         stored_by_columns=(not p.out_by_rows) * area,
         last_tile_bytes=outputs * splits * tile.cluster_k * out_bytes / blocks,
-        memory_bytes=p.batch * (p.m + p.n) * p.k * p.item_bytes + 2 * outputs,
+        memory_bytes=memory_bytes,
+        memory_bytes_by_area=memory_bytes * area,
+        bytes_stored_widely=stores_widely * 2 * outputs,
         launch=1,
+        blocks=running * at_once,
+        first_stage_lines=tile.m + tile.n,
         whole_sm=tile.resident == 1,
-        multicast=tile.cluster_m * tile.cluster_n > 1,
+        multicast=tile.side_by_side - 1,
         split_in_cluster=tile.cluster_k > 1,
         gathered_bytes=(tile.cluster_k - 1) * area * 4,
         split_through_memory=splits > 1,
@@ -136,6 +164,14 @@ def _lines(operand: Operand, side: int, extent: int) -> tuple[float, float, floa
     side, width = min(side, extent), math.gcd(side, STEP_BYTES // 2)
     lines = side if operand.by_k else STEP_BYTES // 2 * math.ceil(side / width)
     return side, lines * (32 <= operand.alignment < STEP_BYTES), lines * (operand.alignment < 32)
+
+
+def _distinct_lines(of_a: float, of_b: float, down: int, across: int, band: int) -> float:
+    """The lines that neighbouring thread blocks read in a step, shared out among them."""
+    neighbours = min(NEIGHBOURS, down * across)
+    columns = min(across, 1 + (neighbours - 1) / band)
+    rows = max(min(band, neighbours), neighbours / columns)
+    return (rows * of_a + columns * of_b) / neighbours
 
 
 def _overhang(operand: Operand, side: int, extent: int) -> float:

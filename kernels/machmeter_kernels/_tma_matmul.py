@@ -13,12 +13,11 @@ from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch_with_addresses
 from machmeter_kernels._scales import Scales
 from machmeter_kernels._split_k import summed_into
-from machmeter_kernels._tma_division import Operand, Problem, UsableSms
+from machmeter_kernels._tma_division import Operand, Problem, UsableSms, band_rows
 from machmeter_kernels._tma_estimate import divide_work
 from machmeter_kernels._tma_source import Variant
 from machmeter_kernels._tma_tile import STEP_BYTES, TmaTile, last_start
 
-BAND_ROWS = 2048
 LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last tile overshoots
 
 
@@ -38,12 +37,13 @@ def multiply_with_tma(
     """All three are batches."""
     batch, m, n = out.shape
     problem = Problem(batch, m, n, k, a.element_size(), _operand(a), _operand(b.mT), *_stores(out))
-    tile, transposed, splits = divide_work(problem, _usable_sms(out.device))
+    sms = _usable_sms(out.device)
+    tile, transposed, splits = division = divide_work(problem, sms)
     if transposed:
         a, b, out, scales = b.mT, a.mT, out.mT, scales.transposed()
     steps = cdiv(problem.steps, splits * tile.cluster_k)  # the last may run into TMA's zeros
     with summed_into(out[0], splits) if splits > 1 else contextlib.nullcontext(out) as layers:
-        _launch(tile, a, b, layers, scales, steps)
+        _launch(tile, a, b, layers, scales, steps, band_rows(problem, division, sms))
 
 
 @functools.cache
@@ -57,7 +57,13 @@ def _usable_sms(device: torch.device) -> UsableSms:
 
 
 def _launch(
-    tile: TmaTile, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scales: Scales, steps: int
+    tile: TmaTile,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    scales: Scales,
+    steps: int,
+    band: int,
 ) -> None:
     from machmeter_kernels import _cuda  # no other kernel needs NVRTC
 
@@ -67,7 +73,6 @@ def _launch(
 
     layers, m, n = out.shape
     down, across = cdiv(m, tile.m * tile.cluster_m), cdiv(n, tile.n * tile.cluster_n)
-    band = min(down, BAND_ROWS // (tile.m * tile.cluster_m))
     divisors = down * across, band * across, band, down % band or band
     last_top = last_start(m, tile.m, a_by_k and (by_rows or not by_tma))
     last_left = last_start(n, tile.n, b_by_k and not (by_rows and by_tma))

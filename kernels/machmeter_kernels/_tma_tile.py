@@ -23,8 +23,12 @@ class TmaTile(NamedTuple):
     cluster_k: int = 1
 
     @property
+    def side_by_side(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
     def cluster(self) -> int:
-        return self.cluster_m * self.cluster_n * self.cluster_k
+        return self.side_by_side * self.cluster_k
 
     @property
     def shared_bytes(self) -> int:

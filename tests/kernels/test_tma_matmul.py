@@ -13,7 +13,7 @@ pytest.importorskip("triton")
 
 from machmeter.implementations import find
 from machmeter_kernels import _gpu, _tma_matmul
-from machmeter_kernels._tma_division import Division, Operand, Problem
+from machmeter_kernels._tma_division import Division, Operand, Problem, band_rows
 from machmeter_kernels._tma_estimate import divide_work
 from machmeter_kernels._tma_tile import TmaTile
 from machmeter_kernels.batched_matmul import batched_matmul
@@ -125,3 +125,12 @@ def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes):
     assert min(tile.stages(2), tile.stages(4)) >= 2  # a step is held until the next has begun
     assert splits == 1 or batch == 1
     assert splits * tile.cluster_k <= problem.steps
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "rows"), [(1024, 1024, 4), (8192, 1024, 8), (8192, 128, 1), (256, 1024, 2)]
+)
+def test_the_band_is_square_for_one_wave_and_a_row_for_a_shallow_matmul(m, k, rows):
+    a = b = Operand(by_k=True, alignment=128)
+    problem = Problem(1, m, 1024, k, 2, a, b, out_by_rows=True, tma_stores=True)
+    assert band_rows(problem, Division(TmaTile(128, 64, 2), False, 1), {1: 132}) == rows
