@@ -34,11 +34,12 @@ Permutation = Callable[[torch.Tensor, torch.Tensor], None]
 """Takes the source and the output, and uses only the address of each."""
 
 
-def plan_permutation(modes: Group) -> Permutation:
+def plan_permutation(modes: Group, dtype: torch.dtype) -> Permutation:
     """Each mode has its stride in the source, then in the output."""
     modes = fused(by_stride((mode for mode in modes if mode.extent != 1), OUT))
     down, across = _deal(modes)
     rows, columns, warps = _choose_tile(modes, down, across)
+    warps *= 2 if dtype.itemsize > 2 else 1  # fewer bytes in flight keep to fewer of DRAM's pages
     grid = (triton.cdiv(size(down), rows) * triton.cdiv(size(across), columns),)
     constants = (
         size(down), walk(down, SRC), walk(down, OUT),

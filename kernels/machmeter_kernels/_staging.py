@@ -24,7 +24,7 @@ def staged(
     copies: dict[int, tuple[int, Permutation]] = {}
     for tensor in copied:
         groups, length, moves = _laid_out_afresh(groups, tensor, ACCESS_BYTES // dtype.itemsize)
-        copies[tensor] = length, plan_permutation(moves)
+        copies[tensor] = length, plan_permutation(moves, dtype)
     contraction = plan(groups)
     if not copies:
         return contraction

@@ -35,4 +35,4 @@ def _transpose(src: torch.Tensor, out: torch.Tensor, axes: tuple[int, ...]) -> N
         raise ValueError(f"the output must be {tuple(permuted.shape)}, not {tuple(out.shape)}")
     if out.numel():
         strides = zip(permuted.stride(), out.stride(), strict=True)
-        plan_permutation(tuple(map(Mode, out.shape, strides)))(src, out)
+        plan_permutation(tuple(map(Mode, out.shape, strides)), out.dtype)(src, out)
