@@ -21,6 +21,7 @@ from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch
 from machmeter_kernels._modes import by_stride, index_type, offset, size, walk
 from machmeter_kernels._split_k import (
+    enlarged_for_split_k,
     reduce_splits,
     split_depth,
     sum_dtype,
@@ -64,6 +65,8 @@ def _plan_launch(
     has_tensor_cores = dtype.itemsize == 2 or tf32
     if has_tensor_cores and k and loads_whole(groups, A, dtype):  # else four warps would spill
         tiles = lightened(tiles, size(k), dtype)
+        if weave == NO_WEAVE and loads_whole(groups, B, dtype):
+            tiles = enlarged_for_split_k(tiles, *sizes, dtype, device, size(batch))
     tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
     depth = split_depth(*sizes, tiles, dtype, device, size(batch))
     out_modes = by_stride(modes_of(groups, OUT), OUT)

@@ -15,6 +15,7 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 # A tile with few columns has room in its registers for more rows.
 ROWS_FOR_COLUMNS = (32, 512), (64, 256), (math.inf, 128)
 MOST_COLUMN_BYTES = 1024
+LEAST_ROWS_FOR_WHOLE_LINES = 2**17  # tiles of 1,024 rows must still fill the GPU
 
 Weave = tuple[int, int]
 """A tile's rows are so many steps along the other modes of m, by so many along its last one."""
@@ -76,7 +77,11 @@ def _choose_weave(groups: Groups, dtype: torch.dtype) -> Weave:
     rows = next(rows for columns, rows in ROWS_FOR_COLUMNS if n <= columns)
     rows = min(rows, MOST_COLUMN_BYTES // item)
     runs = [2**power for power in range(1, (LINE_BYTES // item).bit_length())]
-    fitting = ((p, q) for p, q in itertools.product(reversed(runs), runs) if p * q <= rows)
+    fitting = [(p, q) for p, q in itertools.product(reversed(runs), runs) if p * q <= rows]
+    line, sector = LINE_BYTES // item, SECTOR_BYTES // item
+    is_thin = n <= ROWS_FOR_COLUMNS[0][0] and size(groups["m"]) >= LEAST_ROWS_FOR_WHOLE_LINES
+    if is_thin and a_run >= line and a_run * item % ACCESS_BYTES == 0:
+        fitting.append((line, sector))  # in half precision, this is taller than the others may be
     return min(fitting, key=requests)
 
 

@@ -13,7 +13,7 @@ from triton.language.extra.cuda import gdc_wait
 
 from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import launch
-from machmeter_kernels._tiles import Tiles
+from machmeter_kernels._tiles import LEAST_BUSY_SHARE, Tiles
 
 FULL_ENOUGH_SHARE = 0.8  # beyond it, the reduction costs more than split-K saves
 MOST_RESIDENT_TILES = 2
@@ -21,6 +21,8 @@ LEAST_DEPTH_BYTES = 2048  # less would not repay filling the pipeline
 INPUT_BYTES_FOR_EACH_PARTIAL_BYTE = 8
 # A thread block of the reduction loads all its splits before it adds, so it waits for L2 once.
 TILE_ELEMENTS, TILE_WARPS, SHORTEST_BLOCK = 1024, 1, 8
+# By the size of an element. In TF32, two blocks on an SM hide the wait for A's registers.
+DEEP_TILES = {2: Tiles(128, 128, 64, 8, 5), 4: Tiles(128, 128, 32, 8, 3)}
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -47,6 +49,18 @@ def split_depth(
         (m + n) * k * dtype.itemsize // (INPUT_BYTES_FOR_EACH_PARTIAL_BYTE * split_bytes),
     )
     return int(triton.cdiv(steps, max(splits, 1)) * tiles.k)
+
+
+def enlarged_for_split_k(
+    tiles: Tiles, m: int, n: int, k: int, dtype: torch.dtype, device: torch.device, batch: int
+) -> Tiles:
+    """Small tiles load each element more often. A deep sum can fill the GPU with large ones."""
+    large, (sms, shared_bytes, _) = DEEP_TILES[dtype.itemsize], limits(device)
+    is_larger = tiles.m * tiles.n < large.m * large.n and 2 * min(m, n) > large.m
+    if not is_larger or large.staged_bytes(dtype) > shared_bytes:
+        return tiles
+    splits = triton.cdiv(k, split_depth(m, n, k, large, dtype, device, batch))
+    return large if batch * large.covering(m, n) * splits >= LEAST_BUSY_SHARE * sms else tiles
 
 
 @contextlib.contextmanager

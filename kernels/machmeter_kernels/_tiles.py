@@ -83,15 +83,17 @@ def lightened(tiles: Tiles, k: int, dtype: torch.dtype) -> Tiles:
 
 
 def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device) -> Tiles:
-    """A tile of at least that many rows, which leaves room for a second on its SM."""
+    """A tile of at least that many rows. Up to 512, it leaves room for a second on its SM."""
     if tiles.m >= least:
         return tiles
-    tiles = tiles._replace(m=least, n=min(tiles.n, LARGEST_SHALLOW_TILE // least), warps=8)
+    columns = min(tiles.n, max(LARGEST_SHALLOW_TILE // least, 2 * SMALLEST_SIDE))
+    tiles = tiles._replace(m=least, n=columns, warps=8)
     shared_bytes = limits(device).shared_bytes
     while tiles.m * tiles.n * dtype.itemsize > shared_bytes:  # it is turned there, whole
         tiles = tiles._replace(n=tiles.n // 2)
     if least > LIGHT.m:  # so tall a tile is quickest in many short steps
-        return tiles._replace(k=SMALLEST_SIDE, stages=LIGHT.stages)
+        tiles = tiles._replace(k=SMALLEST_SIDE, stages=1)
+        return tiles._replace(stages=min(LIGHT.stages, shared_bytes // tiles.staged_bytes(dtype)))
     while 2 * tiles.staged_bytes(dtype) > shared_bytes and tiles.k > SMALLEST_SIDE:
         tiles = tiles._replace(k=tiles.k // 2)
     return tiles

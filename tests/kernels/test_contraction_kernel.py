@@ -5,10 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from machmeter.implementations import contraction_steps
+from machmeter.implementations import contraction_steps, find
 from machmeter.operations import contraction_case
 from strided import EXTENTS, after_writing, strided
-from support import integers, validate
+from support import check_fully, integers, validate
 
 pytest.importorskip("triton")
 
@@ -108,6 +108,34 @@ def test_rows_are_woven_where_the_input_and_the_output_run_different_ways():
     equation, extents = WOVEN
     *_, weave = _direct_order.order_modes(groups_of(equation, **extents), torch.float16)
     assert weave == (16, 32)
+
+
+@pytest.mark.parametrize(
+    ("extents", "weave"),
+    [
+        (dict(b=96, c=8064), (64, 16)),
+        (dict(b=96, c=960), (32, 16)),  # too few rows for such tall tiles
+        (dict(b=4096, c=48), (32, 16)),  # a's runs are shorter than a line
+    ],
+)
+def test_a_large_thin_contraction_reads_whole_lines(extents, weave):
+    groups = groups_of("bkc,nk->cnb", k=96, n=24, **extents)
+    assert _direct_order.order_modes(groups, torch.float16)[2] == weave
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32"])
+@pytest.mark.parametrize(
+    ("equation", "extents"),
+    [
+        ("bkc,nk->cnb", dict(b=100, c=1400, k=75, n=21)),
+        ("dca,cbd->ba", dict(a=200, b=136, c=328, d=264)),
+    ],
+    ids=["a thousand rows", "large tiles with split-K"],
+)
+def test_the_largest_tiles_on_ragged_extents(equation, extents, precision):
+    case = contraction_case(equation, precision, **extents)
+    check_fully(case, find("contraction", "machmeter"), "cuda")
 
 
 def test_a_free_mode_becomes_the_batch_where_that_saves_copies():

@@ -95,3 +95,14 @@ def test_the_largest_woven_tile_fits_the_smallest_gpu(dtype):
 def test_a_batch_of_large_matmuls_goes_through_tma():
     (launch,) = compiled("workloads.Batched", "batch8-1024")
     assert (launch["kernel"], launch["multiplier"]) == ("tma_matmul", "HGMMA")
+
+
+def test_a_tile_of_a_thousand_rows_fits_the_smallest_gpu():
+    (launch,) = compiled("workloads.Tccg", "^abcd-dbea-ec-float16", "l4")
+    assert (launch["blocks"], launch["spilled"]) == (96 * 84 * 96 // 1024, 0)
+    assert launch["shared"] <= 99 * 1024
+
+
+def test_a_deep_tf32_contraction_fills_the_gpu_with_large_tiles_and_does_not_race():
+    launch, _ = compiled("workloads.Tccg", "^ab-acd-dbc-tf32")
+    assert (launch["blocks"], launch["races"]) == (3 * 3 * 29, 0)
