@@ -25,7 +25,7 @@ from machmeter.gpu.torch_private import spin as spin_for
 from machmeter.implementations import cublaslt_steps, find
 
 preload()
-SHORTEST_SPIN_SECONDS = 1e-6  # an empty kernel takes half of this
+SHORTEST_SPIN_SECONDS = 2e-6  # much of a shorter one would hide in the tail of the kernel before
 SPIN_CYCLES = 20_000
 # The extra seconds of each row, the spinning kernel's calibration, and any "unused bytes".
 Plant = dict[str, float]

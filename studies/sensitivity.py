@@ -71,11 +71,15 @@ def measure_all(kept: Path | None) -> tuple[Series, Series]:
     usual = {name: statistics.median(times(records)) for name, records in base.items()}
     extra = {name.partition(" ")[2]: SLOWDOWN * seconds for name, seconds in usual.items()}
     spin = isolated(planted_suite.calibrate_spin, 60)
-    # The spin overlaps some kernels' tails and delays others, so a first round corrects its length.
-    for name, records in measure_rounds(1, extra | spin).items():
-        before, (after,), _ = at_one_clock(base[name], records)
-        row, got = name.partition(" ")[2], after - statistics.median(before)
-        extra[row] = 2 * extra[row] - got if got < extra[row] else extra[row] ** 2 / got
+    # The spin overlaps some kernels' tails and delays others, so two rounds correct its length.
+    for weight in (1, 0.5):
+        for name, records in measure_rounds(1, extra | spin).items():
+            before, (after,), _ = at_one_clock(base[name], records)
+            row, lacking = (
+                name.partition(" ")[2],
+                (1 + SLOWDOWN) * statistics.median(before) - after,
+            )
+            extra[row] = max(extra[row] + weight * lacking, extra[row] / 2)
     planted = measure_rounds(A_SIDE, extra | spin)
     if kept:
         kept.write_text(json.dumps([base, planted], default=Record.to_json), encoding="utf-8")
