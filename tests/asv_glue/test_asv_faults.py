@@ -19,7 +19,7 @@ BENCHMARKS = """
 
     class Faults(Suite):
         device = os.environ["TOY_DEVICE"]
-        timeout = 20 if device == "cuda" else 4
+        timeout = 10 if device == "cuda" else 4  # on an H100, the hanging kernel ends after 15 s
         implementations = ("greedy", "bad-address", "hangs", "mine")
         cases = (matmul_case(8, 8, 8, "float32"),)
 """
@@ -46,6 +46,7 @@ def test_each_fault_fails_one_row_and_ctrl_c_damages_nothing(project, device, tm
     memory, address = FAULT_CAUSES[device]
     for cause in (memory, address.replace("SIGSEGV", "Segmentation fault"), "a kernel has hung"):
         assert cause in log
+    assert "\0" not in log
     *_, hung, last = project.records(commit)
     assert (hung["implementation"], hung["status"], last["status"]) == ("hangs", "error", "ok")
 

@@ -91,7 +91,7 @@ class Server:
 def serve(folder: str, address: str) -> None:
     update_sys_path(folder)
     server = Server(folder, Path(address).parent)
-    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile("a+b", 0) as log:
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile("w+b", 0) as log:
         listener.bind(address)
         listener.listen()
         for output in (1, 2):
@@ -103,7 +103,7 @@ def serve(folder: str, address: str) -> None:
                 status = _status_of(getattr(server, action := command.pop("action")), command)
                 log.seek(0)
                 out = log.read().decode(errors="replace")
-                log.truncate(0)
+                log.truncate(log.seek(0))
                 reply = json.dumps(
                     out if action == "preimport" else {"out": out, "errcode": status}
                 )
