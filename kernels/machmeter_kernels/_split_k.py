@@ -60,7 +60,8 @@ def enlarged_for_split_k(
     if not is_larger or large.staged_bytes(dtype) > shared_bytes:
         return tiles
     splits = triton.cdiv(k, split_depth(m, n, k, large, dtype, device, batch))
-    return large if batch * large.covering(m, n) * splits >= LEAST_BUSY_SHARE * sms else tiles
+    fills_the_gpu = batch * large.covering(m, n) * splits >= LEAST_BUSY_SHARE * sms
+    return large if splits > 1 and fills_the_gpu else tiles
 
 
 @contextlib.contextmanager

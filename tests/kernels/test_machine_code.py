@@ -106,3 +106,8 @@ def test_a_tile_of_a_thousand_rows_fits_the_smallest_gpu():
 def test_a_deep_tf32_contraction_fills_the_gpu_with_large_tiles_and_does_not_race():
     launch, _ = compiled("workloads.Tccg", "^ab-acd-dbc-tf32")
     assert (launch["blocks"], launch["races"]) == (3 * 3 * 29, 0)
+
+
+def test_a_shallow_contraction_keeps_its_light_tiles():
+    *_, launch = compiled("workloads.Tccg", "^abcdef-degb-gfac-float16")
+    assert launch["blocks"] == (9600 // 64) * (9600 // 128)
