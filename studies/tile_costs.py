@@ -52,12 +52,14 @@ def cases() -> Iterator[Case]:
 
 
 def more_cases() -> Iterator[Case]:
-    """The generator's shapes for another seed, with aligned lines."""
+    """The generator's shapes for another seed, with aligned lines in their operands."""
     rng = random.Random(1)
     for kind in KINDS:
         for batch, *extents, layout in generated_shapes(kind, rng):
             m, k, n = (extent + -extent % 8 for extent in extents)
             yield matmul_case(m, k, n, "bfloat16", layout, batch=batch)
+            if kind == "ragged":  # TMA cannot store its output
+                yield matmul_case(m, k, n - 1, "bfloat16", "NT")
 
 
 def likeliest(problem: Problem, sms: UsableSms) -> list[Division]:

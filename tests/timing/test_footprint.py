@@ -67,7 +67,7 @@ def test_cupys_temporaries_count_too():
 @pytest.mark.parametrize(
     ("head", "said"),
     [
-        ([GEMM], "the same kernels and launch settings"),
+        ([GEMM], "the same kernel names, grids, registers and memory"),
         (None, ""),
         (
             [replace(GEMM, registers=168, local_bytes=40)],

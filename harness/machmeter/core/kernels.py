@@ -40,7 +40,7 @@ def differences(base: Sequence[Kernel] | None, head: Sequence[Kernel] | None) ->
                 is_named = old.name != twins[0].name or len(base) == len(head) == 1
                 parts.append(changes if is_named else f"{old.name}: {changes}")
     parts += [f"{how} {_names(side)}" for how, side in (("adds", new), ("drops", gone)) if side]
-    return "; ".join(parts) or "the same kernels and launch settings"
+    return "; ".join(parts) or "the same kernel names, grids, registers and memory"
 
 
 def _changes(old: Kernel, new: Kernel) -> Iterator[str]:
