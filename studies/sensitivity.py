@@ -75,10 +75,8 @@ def measure_all(kept: Path | None) -> tuple[Series, Series]:
     for weight in (1, 0.5):
         for name, records in measure_rounds(1, extra | spin).items():
             before, (after,), _ = at_one_clock(base[name], records)
-            row, lacking = (
-                name.partition(" ")[2],
-                (1 + SLOWDOWN) * statistics.median(before) - after,
-            )
+            row = name.partition(" ")[2]
+            lacking = (1 + SLOWDOWN) * statistics.median(before) - after
             extra[row] = max(extra[row] + weight * lacking, extra[row] / 2)
     planted = measure_rounds(A_SIDE, extra | spin)
     if kept:

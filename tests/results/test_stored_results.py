@@ -53,6 +53,7 @@ def test_a_record_comes_back_with_its_whole_case():
     case = replace(case, extents=dict(b=2, m=1, k=4, n=3), strides={"a": (4, 8, 1)})
     job = Job(case=case, implementation="torch", device="cpu")
     record = run_job(job, lambda: find("matmul", "torch"))
+    record.clock_mhz = 1995.1
     stored = Record.from_json(json.loads(json.dumps(record.to_json())))
     assert (stored.status, stored.job.case.equation) == ("ok", "bmk,kn->bmn")
     assert stored == replace(record, quartiles=None)
