@@ -120,9 +120,10 @@ def count(problem: Problem, division: Division, sms: UsableSms) -> tuple[Work, S
     a, b = _lines(p.a, tile.m, p.m), _lines(p.b, tile.n, p.n)
     a_share, b_share = running / tile.cluster_n, running / tile.cluster_m
     requests = [of_a * a_share + of_b * b_share for of_a, of_b in zip(a, b, strict=True)]
-    merged = running * _distinct_lines(
-        a[0], b[0], *p.clusters(tile), band_rows(problem, division, sms)
-    )
+    merged = 0.0
+    if tile.cluster == 1:
+        band = band_rows(problem, division, sms)
+        merged = running * _distinct_lines(a[0], b[0], *p.clusters(tile), band)
     memory_bytes = p.batch * (p.m + p.n) * p.k * p.item_bytes + 2 * outputs
     stores_widely = 2 * outputs > L2_OUTPUT_BYTES and tile.n > 64 and tile.side_by_side < 4
     work = Work(
@@ -131,7 +132,7 @@ def count(problem: Problem, division: Division, sms: UsableSms) -> tuple[Work, S
         lines_read=tile.m // 64 * (64 + tile.n),
         step=1 / at_once,
         overhanging_lines=_overhang(p.a, tile.m, p.m) + _overhang(p.b, tile.n, p.n),
-        requests=(tile.cluster == 1) * merged,
+        requests=merged,
         requests_in_cluster=(tile.cluster > 1) * requests[0],
         requests_of_half_lines=(not p.b.by_k and tile.n % 64 != 0) * b[0] * b_share,
         requests_off_128=requests[1],
