@@ -96,7 +96,7 @@ def main(folder: Path) -> None:
 
     apart = sorted((abs(shuffled[row][0] / alone[row][0] - 1), row) for row in alone)
     close = {row: share <= 0.005 for share, row in apart}
-    at_one_clock = [row for row in alone if abs(shuffled[row][1] - alone[row][1]) < ONE_CLOCK_MHZ]
+    same_clock = [row for row in alone if abs(shuffled[row][1] - alone[row][1]) < ONE_CLOCK_MHZ]
     table = [
         ["the core set through `machmeter run`", f"{core_seconds:.0f} s"],
         [
@@ -106,8 +106,8 @@ def main(folder: Path) -> None:
         ["its verdicts", _counted(slowed)],
         ["its verdicts on an unused allocation", _counted(allocating)],
         ["shuffled graph rows within 0.5% of their own process", _share([*close.values()])],
-        ["those that had the same clock in both", _share([close[row] for row in at_one_clock])],
         ["the worst such row", f"{apart[-1][0]:.1%}, {apart[-1][1]}"],
+        ["within 0.5%, of those with one clock", _share([close[row] for row in same_clock])],
         ["a planted 1% found, five processes a side, graph rows", f"{totals.found:.1%}"],
         ["the gate's false alarms", f"{totals.false_alarms} in {totals.trials:,}"],
     ]
