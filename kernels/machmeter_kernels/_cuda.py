@@ -145,14 +145,16 @@ class Launcher:
         self._addressed, self._fixed = addressed, fixed
         places = [*(each.place for each in addressed), *map(ctypes.addressof, fixed)]
         self._places = (ctypes.c_void_p * len(places))(*places)
+        self._addresses: list[int | None] = [None] * len(addressed)
         self._lock = threading.Lock()  # the driver has copied the arguments when a launch returns
 
-    def __call__(self, *addresses: int | None, stream: int) -> None:
+    def __call__(self, stream: int, addresses: Sequence[int | None]) -> None:
         use_context(self._device)
         with self._lock:
-            for argument, address in zip(self._addressed, addresses, strict=True):
-                if address is not None:
-                    argument.point_at(address)
+            for at, address in enumerate(addresses):
+                if address is not None and address != self._addresses[at]:
+                    self._addressed[at].point_at(address)
+                    self._addresses[at] = address
             self._config.hStream = stream
             places = ctypes.addressof(self._places)
             checked(driver.cuLaunchKernelEx(self._config, self._function, places, 0))

@@ -14,7 +14,8 @@ import triton
 from machmeter_kernels._alignment import ACCESS_BYTES
 from machmeter_kernels._modes import MOST_PLANS
 
-Launch = tuple[Callable[..., None], list[Any]]  # a compiled kernel on its grid, and its arguments
+Launch = tuple[Callable[[int, list[Any]], None], list[Any]]
+"""A compiled kernel on its grid, which takes a stream and arguments, and those arguments."""
 SCRATCH_ALIGNMENT = 512  # as torch's allocator gives
 _this_thread = threading.local()
 
@@ -55,7 +56,7 @@ class Plan:
             arguments = template.copy()
             for at, place in pointers:
                 arguments[at] = addresses[place]
-            run(*arguments, stream=stream)
+            run(stream, arguments)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **options: object) -> None:
@@ -63,13 +64,19 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **options: ob
     compiled = kernel[grid](*arguments, **options)
     if (launches := getattr(_this_thread, "launches", None)) is not None:
         by_name = (options[name] for name in kernel.arg_names[len(arguments) :])
-        launches.append((compiled[(*grid, 1, 1)[:3]], [*arguments, *by_name]))
+        launches.append((_without_hooks(compiled, *grid), [*arguments, *by_name]))
+
+
+def _without_hooks(compiled: Any, x: int, y: int = 1) -> Callable[[int, list[Any]], None]:
+    """`compiled[grid]` would describe each launch to Triton's hooks, even when there are none."""
+    kernel = compiled.function, compiled.packed_metadata, None, None, None
+    return lambda stream, arguments: compiled.run(x, y, 1, stream, *kernel, *arguments)
 
 
 def launch_with_addresses(run: Callable[..., None], *tensors: torch.Tensor | None) -> None:
-    """The same for a kernel that is not Triton's."""
-    addresses = (None if each is None else each.data_ptr() for each in tensors)
-    run(*addresses, stream=torch.cuda.current_stream().cuda_stream)
+    """This is `launch` for a kernel that is not Triton's."""
+    addresses = [None if each is None else each.data_ptr() for each in tensors]
+    run(torch.cuda.current_stream().cuda_stream, addresses)
     getattr(_this_thread, "launches", []).append((run, list(tensors)))
 
 
