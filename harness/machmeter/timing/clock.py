@@ -15,6 +15,7 @@ import torch
 from machmeter.gpu import nvml
 from machmeter.gpu.device import gpu_uuid
 from machmeter.gpu.driver import call_driver
+from machmeter.gpu.ptx import launch_kernel, load_kernel
 
 # The clock moves in steps of 0.75%. It can stay one step above the usual for seconds on end.
 LOWEST_SHARE, HIGHEST_SHARE = 0.995, 1.01
@@ -53,8 +54,7 @@ def block_for(seconds: float) -> None:
     """Launches the blocking kernel on the current stream."""
     kernel, counts = _load(torch.cuda.current_device())
     arguments = (ctypes.addressof(counts), int(seconds * 1e9)), (ctypes.c_void_p, ctypes.c_uint64)
-    stream = torch.cuda.current_stream().cuda_stream
-    call_driver("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+    launch_kernel(kernel, 1, 1, arguments)
 
 
 def last_mhz() -> float:
@@ -103,8 +103,6 @@ def _clock_of(device_index: int) -> Clock:
 @functools.cache
 def _load(device_index: int) -> tuple[Any, "ctypes.Array[ctypes.c_uint64]"]:
     """The kernel, and the host memory to which it writes its cycles and nanoseconds."""
-    torch.cuda.synchronize(device_index)  # makes the context current
-    (module,) = call_driver("cuModuleLoadData", KERNEL)
-    (kernel,) = call_driver("cuModuleGetFunction", module, b"block")
+    kernel = load_kernel(KERNEL, "block", device_index)
     counts = ctypes.c_uint64 * 2
     return kernel, counts.from_address(int(*call_driver("cuMemAllocHost", ctypes.sizeof(counts))))

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from machmeter.gpu.driver import call_driver
+from machmeter.gpu.ptx import launch_kernel, load_kernel
 
 THREADS = 1024
-# Blocks on SM 0 spin for 8,000 cycles, and all others for 32,000. PTX needs no compiler
-# but the driver's.
+# Blocks on SM 0 spin for 8,000 cycles, and all others for 32,000.
 KERNEL = b"""
 .version 7.0
 .target sm_70
@@ -42,15 +42,12 @@ spin:
 def reset_scheduler() -> None:
     """Launch one block more than the GPU holds. The last must go to SM 0."""
     kernel, capacity = _load(torch.cuda.current_device())
-    stream = torch.cuda.current_stream().cuda_stream
-    call_driver("cuLaunchKernel", kernel, capacity + 1, 1, 1, THREADS, 1, 1, 0, stream, 0, 0)
+    launch_kernel(kernel, capacity + 1, THREADS)
 
 
 @functools.cache
 def _load(device_index: int) -> tuple[Any, int]:
     """The kernel, and how many of its blocks run at once."""
-    torch.cuda.synchronize(device_index)  # makes the context current
-    (module,) = call_driver("cuModuleLoadData", KERNEL)
-    (kernel,) = call_driver("cuModuleGetFunction", module, b"free_the_first")
+    kernel = load_kernel(KERNEL, "free_the_first", device_index)
     (each,) = call_driver("cuOccupancyMaxActiveBlocksPerMultiprocessor", kernel, THREADS, 0)
     return kernel, each * torch.cuda.get_device_properties(device_index).multi_processor_count
