@@ -34,6 +34,15 @@ __device__ inline void store_four(u32 address, const float* values) {
                : "memory");
 }
 
+__device__ inline u32 bits_of(unsigned short value) { return value; }
+__device__ inline u32 bits_of(float value) { return __float_as_uint(value); }
+
+template <typename Element>
+__device__ inline void store_if(bool is_wanted, Element* place, u32 bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b%3 [%1], %2; }"
+               ::"r"(+is_wanted), "l"(place), "r"(bits), "n"(8 * sizeof(Element)) : "memory");
+}
+
 // A warp stores four 8x8 matrices of 16-bit elements. Each lane gives the address of one line.
 template <bool TRANSPOSED>
 __device__ inline void store_matrices(u32 address, u32 a, u32 b, u32 c, u32 d) {
@@ -161,4 +170,10 @@ template <int COUNT>
 __device__ inline void pin(float (&sums)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int COUNT>
+__device__ inline void pin(u32 (&values)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -316,13 +316,22 @@ struct Output {
     const int lines = OUT_BY_ROWS ? rows : columns, length = OUT_BY_ROWS ? columns : rows;
     Out* to = address + layer * strides.layer + top * strides.row + left * strides.column +
               lane / ALONG * pitch + lane % ALONG * step;
-#pragma unroll 4
-    for (int first = 0; first < LINES; first += 32 / ALONG, to += 32 / ALONG * pitch) {
+    // Left to the compiler, each store would wait for its own load, behind a branch.
+    constexpr int TOGETHER = 8, IN_LINE = LINE / ALONG, BATCH = TOGETHER * 32 / LINE;
+#pragma unroll 1
+    for (int first = lane / ALONG; first < LINES; first += BATCH, to += BATCH * pitch) {
+      u32 values[TOGETHER];
 #pragma unroll
-      for (int ahead = 0; ahead < LINE; ahead += ALONG) {
-        const int line = first + lane / ALONG, at = ahead + lane % ALONG;
-        const Out value = OUT_BY_ROWS ? *place(buffer, line, at) : *place(buffer, at, line);
-        if (line < lines && at < length) to[ahead * step] = value;
+      for (int i = 0; i < TOGETHER; ++i) {
+        const int line = first + i / IN_LINE * 32 / ALONG, at = i % IN_LINE * ALONG + lane % ALONG;
+        values[i] = bits_of(OUT_BY_ROWS ? *place(buffer, line, at) : *place(buffer, at, line));
+      }
+      pin(values);
+#pragma unroll
+      for (int i = 0; i < TOGETHER; ++i) {
+        const int down = i / IN_LINE * 32 / ALONG, ahead = i % IN_LINE * ALONG;
+        const bool is_inside = first + down < lines && ahead + lane % ALONG < length;
+        store_if(is_inside, to + down * pitch + ahead * step, values[i]);
       }
     }
   }
