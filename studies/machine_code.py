@@ -84,8 +84,8 @@ def _describe(code: bytes, shared_bytes: int) -> Row:
         dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", cubin.name]
         text = subprocess.check_output(dump, text=True)
     usage = dict(re.findall(r"(REG|STACK):(\d+)", text))
-    # Hopper's wgmmas should run in a chain, with a wait (gsb0) after the last one only.
-    wgmmas = re.findall(r"[HQ]GMMA.*", text)
+    # Hopper's wgmmas should overlap. Otherwise each is followed by a wait for them all.
+    _, *after_wgmmas = re.split(r"[HQ]GMMA", text)
     return {
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]),
@@ -93,7 +93,7 @@ def _describe(code: bytes, shared_bytes: int) -> Row:
         "load": _widths("LDG|LDGSTS", text) or "TMA",
         "store": _widths("STG", text) or "TMA",
         "multiplier": " ".join(sorted(set(re.findall(r"\b([HQ]GMMA|[HD]MMA|[FD]FMA)\b", text)))),
-        "serialised": len(wgmmas) > 1 and all("gsb0" in wgmma for wgmma in wgmmas),
+        "serialised": len(after_wgmmas) > 1 and all("gsb0, 0x0" in each for each in after_wgmmas),
         "races": len(racing_writes(text)),
     }
 

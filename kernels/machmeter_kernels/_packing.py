@@ -22,17 +22,26 @@ def pack_operands(
     repays = m * n * k >= LEAST_MULTIPLIES or (a.element_size() == 2 and k >= LEAST_DEPTH)
     if a.dtype == torch.float64 or not repays:
         return a, b
-    if (tf32 and a.dtype == torch.float32) or a.element_size() == 1:
-        a_by_k, b_by_k = True, True  # tensor cores read TF32 and float8 only along k
-    elif a.dtype == torch.float32:
-        a_by_k, b_by_k = True, False  # plain multiply-adds read b along n
-    else:
-        a_by_k, b_by_k = (matrix.stride(1) <= matrix.stride(0) for matrix in (a, b.T))
+    a_by_k, b_by_k = _best_along_k(a, b, tf32)
     copies: list[Copy] = []
     a = _packed(a, a_by_k, copies) if n >= LEAST_USES else a
     b = _packed(b.T, b_by_k, copies).T if m >= LEAST_USES else b
     copy_rows(*copies, lets_next_start=limits(a.device).has_tma)
     return a, b
+
+
+def _best_along_k(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> tuple[bool, bool]:
+    a_by_k, b_by_k = (matrix.stride(1) <= matrix.stride(0) for matrix in (a, b.T))
+    if a.element_size() == 2:
+        return a_by_k, b_by_k
+    if a.dtype == torch.float32 and not tf32:
+        return True, False  # plain multiply-adds read b along n
+    # Tensor cores read the others only along k. Hopper's kernel turns one TF32 operand by itself.
+    if a.dtype == torch.float32 and limits(a.device).has_tma:
+        if has_wide_rows(a.T) and (b_by_k or not has_wide_rows(b) or a.numel() >= b.numel()):
+            return False, True
+        return True, not has_wide_rows(b)
+    return True, True
 
 
 def _packed(matrix: torch.Tensor, by_rows: bool, copies: list[Copy]) -> torch.Tensor:

@@ -161,6 +161,63 @@ __device__ inline void sum(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int st
   last.release();
 }
 
+// TF32 tensor cores read shared memory only along k, so an A that runs along m goes by registers.
+// A thread takes two rows, eight apart, at two depths, four apart. Odd lanes load the deeper ones
+// first, or they would be in their neighbours' banks.
+struct Fragment {
+  u32 values[4];
+
+  __device__ void load(const Ring& ring, int row, int slice) {
+    const int lane = threadIdx.x % 32;
+    row += threadIdx.x / 32 % 4 * 16 + lane / 4;
+    const char* panel = shared + ring.stage * STAGE_BYTES + row / 32 * A::PANEL_BYTES;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int depth = lane % 4 + 4 * ((i / 2 + lane) % 2);
+      const u32 offset = swizzled<128>(depth * 128 + (row % 32 + i % 2 * 8) * 4);
+      values[i] = *reinterpret_cast<const u32*>(panel + slice * A::PANEL_BYTES / SLICES + offset);
+    }
+  }
+  __device__ Fragment in_order() const {
+    Fragment ordered;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) ordered.values[i] = threadIdx.x % 2 ? values[i ^ 2] : values[i];
+    pin(ordered.values);
+    return ordered;
+  }
+};
+
+// A slice's registers are used again a step later, and only two slices are ever left running.
+__device__ inline void sum_by_registers(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps) {
+  Ring last = ring;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, last = ring, ring.advance()) {
+    ring.full().wait(ring.parity);
+    Fragment next[ROW_BLOCKS], a[ROW_BLOCKS];
+#pragma unroll
+    for (int i = 0; i < ROW_BLOCKS; ++i) next[i].load(ring, row + 64 * i, 0);
+#pragma unroll
+    for (int slice = 0; slice < SLICES; ++slice) {
+#pragma unroll
+      for (int i = 0; i < ROW_BLOCKS; ++i) {
+        a[i] = next[i].in_order();
+        if (slice + 1 < SLICES) next[i].load(ring, row + 64 * i, slice + 1);
+      }
+      const u64 b = B::describe(ring.address() + A_BYTES, slice);
+      begin_wgmmas();
+#pragma unroll
+      for (int i = 0; i < ROW_BLOCKS; ++i) wgmma(sums[i], a[i].values, b, step > 0 || slice > 0);
+      commit_wgmmas();
+      wait_for_wgmmas<2>();
+      if (slice == 1 && step > 0) last.release();
+    }
+  }
+  wait_for_wgmmas<0>();
+#pragma unroll
+  for (auto& block : sums) pin(block);
+  last.release();
+}
+
 // The tensor cores keep 13 bits of a float8 sum, so each step's is added to a float32 one.
 // While one warpgroup adds, another multiplies.
 __device__ inline void sum_float8(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps) {
@@ -346,7 +403,9 @@ __device__ inline void multiply_tiles(const Sizes& sizes, const Scales& scales, 
     Sums sums[ROW_BLOCKS];
     const int steps = sizes.steps;
     __builtin_assume(steps > 0);
-    ITEM_BYTES == 1 ? sum_float8(sums, ring, row, steps) : sum(sums, ring, row, steps);
+    if constexpr (ITEM_BYTES == 4 && !A_BY_K) sum_by_registers(sums, ring, row, steps);
+    else if constexpr (ITEM_BYTES > 1) sum(sums, ring, row, steps);
+    else sum_float8(sums, ring, row, steps);
     if (sizes.is_split) let_next_kernel_start();
     if constexpr (CLUSTER_K > 1) add_across_cluster(sums);
     if (rank_k() > 0) return;

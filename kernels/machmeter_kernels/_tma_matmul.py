@@ -19,16 +19,17 @@ from machmeter_kernels._tma_source import Variant
 from machmeter_kernels._tma_tile import STEP_BYTES, TmaTile, last_start
 
 LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last tile overshoots
+LEAST_ALONG_K = {1: 2, 2: 0, 4: 1}  # of the two operands, by the size of an element
 
 
 def suits_tma(a: torch.Tensor, b: torch.Tensor, tf32: bool) -> bool:
     """The operands are matrices, or batches of them."""
     if not limits(a.device).has_tma:
         return False
-    if a.element_size() == 2:
-        return all(_has_lines(matrix) or _has_lines(matrix.mT) for matrix in (a, b))
-    has_tensor_cores = a.element_size() == 1 or (tf32 and a.dtype == torch.float32)
-    return has_tensor_cores and _has_lines(a) and _has_lines(b.mT)
+    along_k = _has_lines(a) + _has_lines(b.mT)
+    has_lines = all(_has_lines(matrix) or _has_lines(matrix.mT) for matrix in (a, b))
+    has_tensor_cores = a.element_size() <= 2 or (tf32 and a.dtype == torch.float32)
+    return has_tensor_cores and has_lines and along_k >= LEAST_ALONG_K[a.element_size()]
 
 
 def multiply_with_tma(

@@ -1,5 +1,6 @@
 """The source of one variant of Hopper's matmul, and the shapes that it and the host must share."""
 
+import functools
 import math
 from importlib.resources import files
 from typing import NamedTuple
@@ -17,11 +18,11 @@ PTX_TYPES = {
 }
 
 WGMMA = """
-__device__ inline void wgmma(float (&d)[{count}], u64 a, u64 b, int adds) {{
+__device__ inline void wgmma(float (&d)[{count}], {a_type} a, u64 b, int adds) {{
   asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{adds}, 0;"
                "wgmma.mma_async.sync.aligned.{shape} {{{places}}},"
-               "%{a}, %{b}, adds, 1, 1{turns}; }}"
-               : {sums} : "l"(a), "l"(b), "r"(adds));
+               "{a_places}, %{count}, adds, 1, 1{turns}; }}"
+               : {sums} : "l"(b), "r"(adds), {a});
 }}"""
 HALF_OUT = """
 using Out = unsigned short;
@@ -89,13 +90,19 @@ class Variant(NamedTuple):
         """Inline PTX must list each register, which a template cannot do."""
         count, item = self.tile.n // 2, self.a_dtype.itemsize
         types = f"{PTX_TYPES[self.a_dtype]}.{PTX_TYPES[self.b_dtype]}"
-        return WGMMA.format(
-            count=count, a=count, b=count + 1, adds=count + 2,
+        wgmma = functools.partial(
+            WGMMA.format, count=count, adds=count + 1,
             shape=f"m64n{self.tile.n}k{32 // item}.f32.{types}",
-            places=", ".join(f"%{i}" for i in range(count)),
-            sums=", ".join(f'"+f"(d[{i}])' for i in range(count)),
+            places=_listed("%{}", 0, count), sums=_listed('"+f"(d[{}])', 0, count),
             turns=f", {not self.a_by_k:d}, {not self.b_by_k:d}" if item == 2 else "",
         )  # fmt: skip
+        fragment, places = _listed('"r"(a[{}])', 0, 4), _listed("%{}", count + 2, 4)
+        in_registers = wgmma(a_type="const u32*", a=fragment, a_places=f"{{{places}}}")
+        return wgmma(a_type="u64", a='"l"(a)', a_places=f"%{count + 2}") + in_registers
+
+
+def _listed(form: str, first: int, count: int) -> str:
+    return ", ".join(map(form.format, range(first, first + count)))
 
 
 def _read(name: str) -> str:

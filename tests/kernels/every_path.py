@@ -39,7 +39,8 @@ for dtype, m, k, n in (
     (HALF, 8, 42000, 80),  # TMA, split-K through memory
     (HALF, 2040, 200, 2056),  # TMA, several tiles for each block
     (HALF, 649, 651, 653),  # packed
-    (SINGLE, 648, 652, 656),  # packed for TF32
+    (SINGLE, 648, 652, 656),  # TF32 through registers
+    (SINGLE, 648, 652, 655),  # packed for TF32
 ):
     matmul(tensor(dtype, m, k), tensor(dtype, k, n), tensor(dtype, m, n), tf32=k == 652)
 

@@ -52,10 +52,10 @@ def test_an_unaligned_transposing_copy_is_wide_but_for_the_ends_of_its_rows():
     assert accesses == [([2, 16], [2, 16], 0), ([4, 16], [4, 16], 0)]
 
 
-def test_matmul_loads_unaligned_and_tf32_operands_whole():
-    launches = compiled("matmul.GpuHot", "1023x1023x1023|3072-tf32-NN")
-    products = [launch for launch in launches if launch["multiplier"]]
-    assert [launch["load"] for launch in products] == ["TMA", "TMA"]
+def test_matmul_packs_unaligned_operands_and_takes_tf32_through_registers():
+    tf32, packing, half = compiled("matmul.GpuHot", "1023x1023x1023|3072-tf32-NN")
+    assert (tf32["load"], packing["kernel"], half["load"]) == ("TMA", "_copy_tiles", "TMA")
+    assert (tf32["serialised"], tf32["races"], tf32["spilled"]) == (False, 0, 0)
 
 
 def test_decoding_gives_nearly_every_sm_work():

@@ -1,5 +1,7 @@
 """Hopper's matmul in each way of dividing its work. Only the rules can be tested without a GPU."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
@@ -12,7 +14,7 @@ from support import check_fully, integers, validate
 pytest.importorskip("triton")
 
 from machmeter.implementations import find
-from machmeter_kernels import _gpu, _tma_matmul
+from machmeter_kernels import _gpu, _packing, _tma_matmul
 from machmeter_kernels._tma_division import Division, Operand, Problem, band_rows
 from machmeter_kernels._tma_estimate import divide_work
 from machmeter_kernels._tma_tile import TmaTile
@@ -61,6 +63,35 @@ def test_each_division_passes_validation(case):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(("m", "k", "n"), [(332, 420, 268), (2052, 200, 1412)])
+def test_each_division_takes_tf32_through_registers(m, k, n, division):
+    layout = "NN" if division.transposed else "TT"
+    check_fully(matmul_case(m, k, n, "tf32", layout), find("matmul", "machmeter"), "cuda")
+
+
+@pytest.mark.parametrize(
+    ("layout", "m", "n", "packed"),
+    [
+        ("NN", 1024, 1024, ""),
+        ("TT", 1024, 1024, ""),
+        ("TN", 2048, 1024, "b"),
+        ("TN", 1024, 2048, "a"),
+        ("TN", 2047, 1024, "a"),
+        ("NN", 1024, 1023, "b"),
+    ],
+)
+def test_hopper_packs_tf32_only_until_one_operand_runs_along_k(layout, m, n, packed, monkeypatch):
+    monkeypatch.setattr(_gpu, "WITHOUT_A_GPU", _gpu.H100)
+    monkeypatch.setattr(_packing, "copy_rows", lambda *copies, **options: None)
+    a = torch.empty(m, 512) if layout[0] == "N" else torch.empty(512, m).T
+    b = torch.empty(512, n) if layout[1] == "N" else torch.empty(n, 512).T
+    new_a, new_b = _packing.pack_operands(a, b, tf32=True)
+    assert _tma_matmul.suits_tma(new_a, new_b, tf32=True)
+    moved = (new.data_ptr() != old.data_ptr() for new, old in ((new_a, a), (new_b, b)))
+    assert "".join(itertools.compress("ab", moved)) == packed
+
+
+@pytest.mark.gpu
 @pytest.mark.usefixtures("division")
 @pytest.mark.parametrize("window", ["aligned", "columns", "stepped"])
 def test_it_writes_only_the_outputs_window(window):
@@ -77,8 +108,9 @@ def test_it_writes_only_the_outputs_window(window):
 @pytest.mark.gpu
 @pytest.mark.usefixtures("hopper")
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
-def test_a_batch(layout):
-    validate(matmul_case(200, 88, 136, "bfloat16", layout, batch=150), "machmeter", "cuda")
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32"])
+def test_a_batch(precision, layout):
+    validate(matmul_case(200, 88, 136, precision, layout, batch=150), "machmeter", "cuda")
 
 
 @pytest.mark.gpu
@@ -117,11 +149,14 @@ def test_a_multiplication_gives_the_quotient(divisor, number):
 extents = st.integers(1, 300) | st.integers(1, 200_000)
 
 
-@given(st.sampled_from([1, 7]), extents, extents, extents, st.sampled_from([1, 2, 4]))
-def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes):
-    a = b = Operand(by_k=True, alignment=128)
+@given(
+    st.sampled_from([1, 7]), extents, extents, extents, st.sampled_from([1, 2, 4]), st.booleans()
+)
+def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes, b_by_k):
+    a, b = Operand(by_k=True, alignment=128), Operand(b_by_k or item_bytes == 1, alignment=128)
     problem = Problem(batch, m, n, k, item_bytes, a, b, out_by_rows=True, tma_stores=True)
-    tile, _, splits = divide_work(problem, {1: 132, 2: 132, 4: 120})
+    tile, transposed, splits = divide_work(problem, {1: 132, 2: 132, 4: 120})
+    assert transposed or b.by_k or item_bytes == 2  # only A can go through registers
     assert min(tile.stages(2), tile.stages(4)) >= 2  # a step is held until the next has begun
     assert splits == 1 or batch == 1
     assert splits * tile.cluster_k <= problem.steps
