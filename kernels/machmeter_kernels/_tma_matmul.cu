@@ -73,8 +73,8 @@ struct Ring {
   __device__ u32 address() const { return shared_address(stage * STAGE_BYTES); }
   __device__ Barrier full() const { return {shared_address(BARRIERS_AT + 16 * stage)}; }
   __device__ Barrier empty() const { return {full().address + 8}; }
-  __device__ void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
+  __device__ void advance(u32 steps = 1) {
+    if ((stage += steps) >= STAGES) stage -= STAGES, parity ^= 1;
   }
   // The blocks beside this one also write to its stages, so they are told too.
   __device__ void release() const {
@@ -113,22 +113,28 @@ struct Operand {
 using A = Operand<TILE_M, A_BY_K, A_LINE_BYTES, CLUSTER_N, CLUSTER_M>;
 using B = Operand<TILE_N, B_BY_K, B_LINE_BYTES, CLUSTER_M, 1>;
 
-__device__ inline void fetch_tiles(const TensorMap& a, const TensorMap& b, const Sizes& sizes) {
-  Ring ring;
+// Where several threads fetch, they take the steps in turn. This one begins with `step`.
+__device__ inline void fetch_tiles(const TensorMap& a, const TensorMap& b, const Sizes& sizes,
+                                   int step) {
+  static_assert(FETCHERS <= STAGES);  // or a wait could mistake an earlier phase for its own
+  Ring ring{u32(step)};
   for (u32 index = blockIdx.x / CLUSTER; index < sizes.tiles; index += gridDim.x / CLUSTER) {
     const Tile tile(sizes, index);
 #pragma unroll 1
-    for (int step = 0; step < sizes.steps; ++step, ring.advance()) {
+    for (; step < sizes.steps; step += FETCHERS, ring.advance(FETCHERS)) {
       const int depth = (tile.first_step + step) * STEP;
       ring.empty().wait(ring.parity ^ 1);
       ring.full().arrive_and_expect(STAGE_BYTES);
       A::fetch(a, tile.top, depth, tile.batch, ring.address(), ring.full());
       B::fetch(b, tile.left, depth, tile.batch, ring.address() + A_BYTES, ring.full());
     }
+    step -= sizes.steps;
   }
   if constexpr (SIDE_BY_SIDE > 1) {  // a block must not end while another may still arrive here
 #pragma unroll 1
-    for (int i = 0; i < STAGES; ++i, ring.advance()) ring.empty().wait(ring.parity ^ 1);
+    for (; step < STAGES; step += FETCHERS, ring.advance(FETCHERS)) {
+      ring.empty().wait(ring.parity ^ 1);
+    }
   }
 }
 
@@ -242,6 +248,38 @@ __device__ inline void sum_float8(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row,
   }
 }
 
+// A narrow tile's step is mostly latency, so each is added while the next is multiplied.
+__device__ inline void sum_narrow_float8(Sums& sums, Ring& ring, int row, int steps) {
+  Sums even, odd;
+  Ring oldest = ring;
+  const auto start = [&](Sums& narrow) {
+    ring.full().wait(ring.parity);
+    pin(narrow);
+    begin_wgmmas();
+    multiply_step(narrow, ring, row, false);
+    commit_wgmmas();
+    ring.advance();
+  };
+  const auto add = [&](Sums& narrow) {
+    pin(narrow);
+    oldest.release(), oldest.advance();
+#pragma unroll
+    for (int j = 0; j < TILE_N / 2; ++j) sums[j] += narrow[j];
+  };
+#pragma unroll
+  for (float& each : sums) each = 0;
+#pragma unroll 1
+  for (; steps >= 4; steps -= 4) {
+    start(even);
+    start(odd), wait_for_wgmmas<1>(), add(even);
+    start(even), wait_for_wgmmas<1>(), add(odd);
+    start(odd), wait_for_wgmmas<1>(), add(even);
+    wait_for_wgmmas<0>(), add(odd);
+  }
+#pragma unroll 1
+  for (; steps > 0; --steps) start(even), wait_for_wgmmas<0>(), add(even);
+}
+
 // The first block along k takes the others' sums through its ring, which is idle by then. A block
 // that splits k has only one tile.
 __device__ inline void add_across_cluster(Sums (&sums)[ROW_BLOCKS]) {
@@ -291,9 +329,15 @@ struct Scales {
     prefetch(of_column(tile.left + 2 * threadIdx.x % TILE_N));
   }
   __device__ void apply(Sums (&sums)[ROW_BLOCKS], int top, int left) const {
+    // With one scale for all columns, the compiler leaves a single load.
+    if (strides.column_scale == 0) return apply(sums, top, [&](int) { return by_column; });
+    apply(sums, top, [&](int j) { return of_column(left + column_of(j)); });
+  }
+  template <typename Place>
+  __device__ void apply(Sums (&sums)[ROW_BLOCKS], int top, Place of_sum) const {
 #pragma unroll
     for (int j = 0; j < TILE_N / 2; ++j) {
-      const float column = __ldg(of_column(left + column_of(j)));
+      const float column = __ldg(of_sum(j));
 #pragma unroll
       for (int i = 0; i < ROW_BLOCKS; ++i) {
         sums[i][j] = sums[i][j] * __ldg(of_row(top + 64 * i + row_of(j))) * column;
@@ -405,7 +449,8 @@ __device__ inline void multiply_tiles(const Sizes& sizes, const Scales& scales, 
     __builtin_assume(steps > 0);
     if constexpr (ITEM_BYTES == 4 && !A_BY_K) sum_by_registers(sums, ring, row, steps);
     else if constexpr (ITEM_BYTES > 1) sum(sums, ring, row, steps);
-    else sum_float8(sums, ring, row, steps);
+    else if constexpr (ROW_BLOCKS > 1 || TILE_N > 64) sum_float8(sums, ring, row, steps);
+    else sum_narrow_float8(sums[0], ring, row, steps);
     if (sizes.is_split) let_next_kernel_start();
     if constexpr (CLUSTER_K > 1) add_across_cluster(sums);
     if (rank_k() > 0) return;
@@ -442,7 +487,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
   constexpr int POOL = 65536 / RESIDENT / THREADS / 8 * 8 * (WARPGROUPS + 1), FOR_FETCHING = 40;
   if (warp >= WARPS) {
     if constexpr (TRADES_REGISTERS) give_up_registers<FOR_FETCHING>();
-    if (warp == WARPS && is_elected()) fetch_tiles(a, b, sizes);
+    if (warp < WARPS + FETCHERS && is_elected()) fetch_tiles(a, b, sizes, warp - WARPS);
     if constexpr (CLUSTER_K > 1) __syncwarp(), sync_cluster(), sync_cluster();
   } else {
     if constexpr (TRADES_REGISTERS) take_registers<(POOL - FOR_FETCHING) / WARPGROUPS / 8 * 8>();

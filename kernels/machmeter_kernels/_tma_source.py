@@ -71,6 +71,7 @@ class Variant(NamedTuple):
             TILE_M=tile.m, TILE_N=tile.n, WARPGROUPS=tile.warpgroups, RESIDENT=tile.resident,
             CLUSTER_M=tile.cluster_m, CLUSTER_N=tile.cluster_n, CLUSTER_K=tile.cluster_k,
             STAGES=tile.stages(out_item), ITEM_BYTES=item,
+            FETCHERS=min(4, tile.stages(out_item)) if item == 1 else 1,  # more only help float8
             A_BY_K=self.a_by_k, A_LINE_BYTES=self.a_box[0] * item,
             B_BY_K=self.b_by_k, B_LINE_BYTES=self.b_box[0] * item,
             CHUNK=tile.chunk(out_item), CHUNK_BUFFERS=tile.chunk_buffers(out_item),

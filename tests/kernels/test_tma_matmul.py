@@ -55,6 +55,7 @@ def division(request, hopper, monkeypatch):
         matmul_case(24, 840, 8, "float16", "TN"),
         matmul_case(333, 420, 268, "tf32", "NT"),
         matmul_case(333, 1680, 264, "float8_e4m3", "NT", scales="row"),
+        matmul_case(1333, 2960, 1264, "float8_e4m3", "NT", scales="tensor"),
     ],
     ids=lambda case: case.label,
 )
