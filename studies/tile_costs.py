@@ -28,8 +28,11 @@ from studies.kept import kept
 from studies.machine_code import call_for
 
 TIMED, TIMED_OF_A_SHAPE = 26, 4  # divisions of each case, and those with one shape of tile
+TF32_EVERY = 4
+MATMULS_IN_TCCG = ("abc-acd-db", "abc-adc-bd", "ab-cad-dcb", "ab-ac-cb-tf32", "abcd-aebf-fdec-tf32")
 SAMPLE_MICROSECONDS, MOST_CALLS = 300, 32
 NEAR_TIE = 0.015  # the fit chooses by chance between estimates that are about so close
+FLOAT8_WEIGHT = 4  # of each of its cases, as they are few
 MISFIT_WEIGHT = 0.002  # of an error in one estimate, beside that of a bad choice
 
 
@@ -43,12 +46,19 @@ class Timed(NamedTuple):
 def cases() -> Iterator[Case]:
     """Only those that need no packing, whose time would be added to every division's."""
     tuning = target_cases.TuningShapes, target_cases.HalfHot, target_cases.Scores
-    for case in (*(each for suite in tuning for each in suite.cases), *more_cases()):
+    shapes = *(each for suite in tuning for each in suite.cases), *more_cases()
+    for number, case in enumerate(shapes):
         (a, _), (b, _), _ = BUILT_IN["matmul"].operands(case)
         if not any(max(each.strides[-2:]) % 8 for each in (a, b)):
-            yield replace(case, precision="bfloat16")  # one type halves the compiling
-    yield from (case for case in target_cases.Float8.cases if case.scales == "row")
-    yield matmul_case(1536, 2048, 1280, "tf32", "NT")
+            yield in_precision(case, "bfloat16")  # one type halves the compiling
+            if case.layout != "TN" and (number % TF32_EVERY == 0 or case in tuning[1].cases):
+                yield in_precision(case, "tf32")
+    yield from target_cases.Float8.cases
+    yield from (case for case in target_cases.Tccg.cases if case.label.startswith(MATMULS_IN_TCCG))
+
+
+def in_precision(case: Case, precision: str) -> Case:
+    return replace(case, precision=precision, label=case.label.replace(case.precision, precision))
 
 
 def more_cases() -> Iterator[Case]:
@@ -70,7 +80,7 @@ def likeliest(problem: Problem, sms: UsableSms) -> list[Division]:
 
 
 def time_case(case: Case) -> Iterator[Timed]:
-    copies = min(MOST_CALLS, cold.copies_needed(BUILT_IN["matmul"].bytes_moved(case)))
+    copies = min(MOST_CALLS, cold.copies_needed(BUILT_IN[case.operation].bytes_moved(case)))
     calls = [call_for(case, "cuda") for _ in range(copies)]
     evict = cold.cold_workload(calls).before_sample
     with patch.object(_tma_matmul, "divide_work", wraps=divide_work) as asked:
@@ -104,6 +114,8 @@ def fit(timed: Sequence[Timed]) -> Work:
     case_of = np.unique(labels, return_inverse=True)[1]
     least = np.array([times[case_of == each].min() for each in range(case_of.max() + 1)])[case_of]
     lost, weights, start = np.log(times / least), (least / times) ** 3, np.log(COSTS)
+    is_float8 = np.char.find(labels, "float8") >= 0
+    importance = np.where(is_float8, FLOAT8_WEIGHT, 1) / np.bincount(case_of)[case_of]
 
     def case_mean(values: Any, by: Any) -> Any:
         return (np.bincount(case_of, values * by) / np.bincount(case_of, by))[case_of]
@@ -113,7 +125,7 @@ def fit(timed: Sequence[Timed]) -> Work:
         error = np.log(estimates / times)
         misfit = np.hypot(1, (error - 0.8 * case_mean(error, weights)) * weights / 0.04).sum()
         chance = np.exp(-np.clip(error + lost - case_mean(error, weights), -1, 1) / NEAR_TIE)
-        regret = (case_mean(lost + 8 * lost**2, chance) / np.bincount(case_of)[case_of]).sum()
+        regret = (case_mean(lost + 8 * lost**2, chance) * importance).sum()
         return float(regret + MISFIT_WEIGHT * misfit + 0.01 * np.square(costs - start).sum())
 
     fitted = minimize(loss, start, method="L-BFGS-B").x

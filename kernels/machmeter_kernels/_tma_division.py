@@ -29,6 +29,8 @@ class Operand(NamedTuple):
     by_k: bool
     alignment: int
     """Its pitch is a multiple of this many bytes."""
+    is_broadcast: bool = False
+    """One matrix serves the whole batch."""
 
 
 class Problem(NamedTuple):

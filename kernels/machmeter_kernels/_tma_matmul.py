@@ -108,7 +108,7 @@ def _operand(matrices: torch.Tensor) -> Operand:
     """k is their last axis."""
     lines = matrices if (by_k := _has_lines(matrices)) else matrices.mT
     pitch = lines.stride(1) * lines.element_size() * (lines.size(1) > 1)
-    return Operand(by_k, math.gcd(pitch, STEP_BYTES))
+    return Operand(by_k, math.gcd(pitch, STEP_BYTES), is_broadcast=matrices.stride(0) == 0)
 
 
 def _stores(out: torch.Tensor) -> tuple[bool, bool]:
