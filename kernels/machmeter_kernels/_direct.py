@@ -5,6 +5,7 @@ import math
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
 from machmeter_kernels._direct_order import NO_WEAVE, Weave, loads_whole, order_modes
 from machmeter_kernels._equation import (
@@ -28,7 +29,7 @@ from machmeter_kernels._split_k import (
     sum_type,
 )
 from machmeter_kernels._staging import Contraction, staged
-from machmeter_kernels._tiles import choose_tiles, lightened, with_rows
+from machmeter_kernels._tiles import choose_tiles, deepened, lightened, with_rows
 
 
 def plan_direct(
@@ -38,9 +39,12 @@ def plan_direct(
         swapped = plan_direct(with_inputs_swapped(groups), dtype, device, tf32)
         return lambda a, b, out: swapped(b, a, out)
     groups, copied, weave = order_modes(groups, dtype, tf32)
-    return staged(
-        groups, copied, dtype, lambda final: _plan_launch(final, weave, dtype, device, tf32)
-    )
+    starts_early = bool(copied) and limits(device).has_tma  # while the last copy ends
+
+    def plan(final: Groups) -> Contraction:
+        return _plan_launch(final, weave, dtype, device, tf32, starts_early)
+
+    return staged(groups, copied, dtype, device, plan)
 
 
 def copied_elements(groups: Groups, dtype: torch.dtype, tf32: bool) -> int:
@@ -56,7 +60,7 @@ def _is_wider_than_tall(groups: Groups) -> bool:
 
 
 def _plan_launch(
-    groups: Groups, weave: Weave, dtype: torch.dtype, device: torch.device, tf32: bool
+    groups: Groups, weave: Weave, dtype: torch.dtype, device: torch.device, tf32: bool, early: bool
 ) -> Contraction:
     batch, m, n, k = (groups[name] for name in ("batch", "m", "n", "k"))
     sizes = size(m), size(n), size(k)
@@ -68,6 +72,7 @@ def _plan_launch(
         if weave == NO_WEAVE and loads_whole(groups, B, dtype):
             tiles = enlarged_for_split_k(tiles, *sizes, dtype, device, size(batch))
     tiles = with_rows(tiles, weave[0] * weave[1], dtype, device)
+    tiles = deepened(tiles, size(k), dtype, device)
     depth = split_depth(*sizes, tiles, dtype, device, size(batch))
     out_modes = by_stride(modes_of(groups, OUT), OUT)
     out_size = size(out_modes)
@@ -92,11 +97,12 @@ def _plan_launch(
         sum_type(dtype),
         tf32 and walk(k, A)[1] != 1,
         limits(device).has_tma,
+        early,
     )  # fmt: skip
 
     def run(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
         sums = out if splits == 1 else out.new_empty(splits, out_size, dtype=sum_dtype(dtype))
-        options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+        options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "launch_pdl": early}
         launch(_contract_tile, grid, a, b, sums, *constants, **options)
         if splits > 1:
             reduce_splits(sums, out.as_strided((1, out_size), (0, 1)))
@@ -136,6 +142,7 @@ def _contract_tile(
     SUM_TYPE: tl.constexpr,
     A_IN_REGISTERS: tl.constexpr,
     HAS_WGMMA: tl.constexpr,
+    STARTS_EARLY: tl.constexpr,
 ) -> None:
     TILE_M: tl.constexpr = READ_RUN * WRITTEN_RUN
     tiles_written: tl.constexpr = (WRITTEN + WRITTEN_RUN - 1) // WRITTEN_RUN
@@ -155,6 +162,8 @@ def _contract_tile(
     a += offset(batch, BATCH_IN_A)
     a += (offset(read, READ_IN_A) + offset(written, WRITTEN_IN_A) + row % READ_WHOLE)[:, None]
     b += offset(batch, BATCH_IN_B) + offset(j, N_IN_B)[None, :]
+    if STARTS_EARLY:
+        gdc_wait()
     total = tl.zeros((TILE_M, TILE_N), SUM_TYPE)
     for step in range(STEPS):
         depth = tl.cast(split * STEPS + step, INDEX_TYPE) * TILE_K + tl.arange(0, TILE_K)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents
 
 from machmeter_kernels._launches import launch
 from machmeter_kernels._matrix_copy import STREAMING_TILE_ELEMENTS, TRANSPOSING_SIDE
@@ -34,7 +35,9 @@ Permutation = Callable[[torch.Tensor, torch.Tensor], None]
 """Takes the source and the output, and uses only the address of each."""
 
 
-def plan_permutation(modes: Group, dtype: torch.dtype) -> Permutation:
+def plan_permutation(
+    modes: Group, dtype: torch.dtype, *, lets_next_start: bool = False
+) -> Permutation:
     """Each mode has its stride in the source, then in the output."""
     modes = fused(by_stride((mode for mode in modes if mode.extent != 1), OUT))
     down, across = _deal(modes)
@@ -44,7 +47,7 @@ def plan_permutation(modes: Group, dtype: torch.dtype) -> Permutation:
     constants = (
         size(down), walk(down, SRC), walk(down, OUT),
         size(across), walk(across, SRC), walk(across, OUT),
-        rows, columns, index_type(max(reach(modes, SRC), reach(modes, OUT))),
+        rows, columns, index_type(max(reach(modes, SRC), reach(modes, OUT))), lets_next_start,
     )  # fmt: skip
     return lambda src, out: launch(_permute_tile, grid, src, out, *constants, num_warps=warps)
 
@@ -95,7 +98,10 @@ def _permute_tile(
     TILE_ROWS: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
     INDEX_TYPE: tl.constexpr,
+    LETS_NEXT_START: tl.constexpr,
 ) -> None:
+    if LETS_NEXT_START:
+        gdc_launch_dependents()
     tiles_across: tl.constexpr = (COLUMNS + TILE_COLUMNS - 1) // TILE_COLUMNS
     tile = tl.program_id(0).to(INDEX_TYPE)
     i = tile // tiles_across * TILE_ROWS + tl.arange(0, TILE_ROWS)

@@ -7,6 +7,7 @@ import triton
 
 from machmeter_kernels._alignment import ACCESS_BYTES
 from machmeter_kernels._equation import GROUPS_OF, OUT, Groups
+from machmeter_kernels._gpu import limits
 from machmeter_kernels._modes import Mode
 from machmeter_kernels._permutation import Permutation, plan_permutation
 
@@ -18,13 +19,15 @@ def staged(
     groups: Groups,
     copied: Collection[int],
     dtype: torch.dtype,
+    device: torch.device,
     plan: Callable[[Groups], Contraction],
 ) -> Contraction:
     """`plan` is given the groups with the copies' strides. Each group keeps its order."""
     copies: dict[int, tuple[int, Permutation]] = {}
     for tensor in copied:
         groups, length, moves = _laid_out_afresh(groups, tensor, ACCESS_BYTES // dtype.itemsize)
-        copies[tensor] = length, plan_permutation(moves, dtype)
+        early = tensor != OUT and limits(device).has_tma
+        copies[tensor] = length, plan_permutation(moves, dtype, lets_next_start=early)
     contraction = plan(groups)
     if not copies:
         return contraction

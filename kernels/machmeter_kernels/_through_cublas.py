@@ -32,8 +32,10 @@ def arrange(groups: Groups, dtype: torch.dtype) -> Arrangement:
     return min(arrangements, key=lambda arrangement: arrangement.copied_elements)
 
 
-def plan_through_cublas(arrangement: Arrangement, dtype: torch.dtype, tf32: bool) -> Contraction:
-    return staged(*arrangement, dtype, lambda groups: _plan_gemm(groups, tf32))
+def plan_through_cublas(
+    arrangement: Arrangement, dtype: torch.dtype, device: torch.device, tf32: bool
+) -> Contraction:
+    return staged(*arrangement, dtype, device, lambda groups: _plan_gemm(groups, tf32))
 
 
 def _with_a_free_mode_as_batch(groups: Groups) -> Iterator[Groups]:

@@ -14,6 +14,7 @@ DEEPEST_NARROW = 64  # narrow loads go through registers, and a deeper tile has 
 # SM, so one can store while the other loads.
 SHALLOW = 128
 LARGEST_SHALLOW_TILE = 128 * 128
+THIN_STAGES = 5
 
 
 class Tiles(NamedTuple):
@@ -97,6 +98,14 @@ def with_rows(tiles: Tiles, least: int, dtype: torch.dtype, device: torch.device
     while 2 * tiles.staged_bytes(dtype) > shared_bytes and tiles.k > SMALLEST_SIDE:
         tiles = tiles._replace(k=tiles.k // 2)
     return tiles
+
+
+def deepened(tiles: Tiles, k: int, dtype: torch.dtype, device: torch.device) -> Tiles:
+    """A thin tile in half precision does little with each stage, so it keeps more on their way."""
+    deeper = tiles._replace(stages=THIN_STAGES)
+    is_thin = dtype.itemsize == 2 and tiles.m >= LIGHT.m and tiles.n <= 2 * SMALLEST_SIDE
+    fits = deeper.staged_bytes(dtype) <= limits(device).shared_bytes
+    return deeper if is_thin and fits and k >= THIN_STAGES * max(tiles.k, SHALLOW // 2) else tiles
 
 
 def shrink(side: int, extent: int) -> int:

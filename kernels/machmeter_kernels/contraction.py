@@ -89,7 +89,7 @@ def _plan(
     if not all(map(size, groups.values())):
         return _write_zeros
     if allow_cublas and (arrangement := _better_in_cublas(groups, dtype, tf32)):
-        return plan_through_cublas(arrangement, dtype, tf32)
+        return plan_through_cublas(arrangement, dtype, device, tf32)
     return plan_direct(groups, dtype, device, tf32)
 
 
