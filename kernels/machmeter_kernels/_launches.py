@@ -111,7 +111,7 @@ def run_planned(
         function(*tensors, *settings)
     finally:
         del _this_thread.launches
-    if launches:  # an empty case is left to torch
+    if launches:  # some cases are left to torch
         plans.append(Plan(launches, tensors))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from machmeter_kernels._as_matmul import Arrangement, arrange, plan_as_matmul
 from machmeter_kernels._checks import check_operands
 from machmeter_kernels._direct import copied_elements, plan_direct
 from machmeter_kernels._equation import (
@@ -18,7 +19,6 @@ from machmeter_kernels._equation import (
 )
 from machmeter_kernels._modes import LARGEST_INT32_INDEX, MOST_PLANS, size
 from machmeter_kernels._staging import Contraction
-from machmeter_kernels._through_cublas import Arrangement, arrange, plan_through_cublas
 
 # Times are estimated in bytes of memory traffic. These are the FLOPs that the direct kernel and
 # cuBLAS each did on an H200 in the time of one byte, by element size and TF32.
@@ -88,12 +88,12 @@ def _plan(
     groups = group_modes(equation, layouts)
     if not all(map(size, groups.values())):
         return _write_zeros
-    if allow_cublas and (arrangement := _better_in_cublas(groups, dtype, tf32)):
-        return plan_through_cublas(arrangement, dtype, device, tf32)
+    if allow_cublas and (arrangement := _better_as_matmul(groups, dtype, tf32)):
+        return plan_as_matmul(arrangement, dtype, device, tf32)
     return plan_direct(groups, dtype, device, tf32)
 
 
-def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrangement | None:
+def _better_as_matmul(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrangement | None:
     """Only where the direct kernel would be bound by its arithmetic, and the copies repay."""
     flops = 2 * math.prod(map(size, groups.values()))
     traffic = sum(element_count(groups, tensor) for tensor in TENSORS) * dtype.itemsize
@@ -101,7 +101,7 @@ def _better_in_cublas(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrange
     too_large = farthest_reach(groups) > LARGEST_INT32_INDEX
     if direct <= traffic or too_large:  # cuBLAS takes 32-bit extents and pitches
         return None
-    arrangement = arrange(groups, dtype)
+    arrangement = arrange(groups, dtype, tf32)
     copies = (
         2 * (arrangement.copied_elements - copied_elements(groups, dtype, tf32)) * dtype.itemsize
     )

@@ -65,6 +65,8 @@ for dtype in (HALF, SINGLE):
     ):
         terms = equation.replace("->", ",").split(",")
         contract(equation, *(tensor(dtype, *map(extents.get, term)) for term in terms), tf32=True)
+shapes = (24, 408, 392), (408, 376), (24, 376, 392)  # a copy, and then Hopper's matmul
+contract("cda,db->cba", *(tensor(SINGLE, *shape) for shape in shapes), tf32=True)
 contract("mk,kn->mn", tensor(HALF, 12008, 88), tensor(HALF, 88, 84), tensor(HALF, 12008, 84))
 torch.cuda.synchronize()
 print("launched them all")

@@ -1,5 +1,7 @@
 """Our contraction, by each strategy: on the GPU, or in Triton's interpreter where there is none."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -13,19 +15,19 @@ from support import check_fully, integers, validate
 pytest.importorskip("triton")
 
 from machmeter_kernels import _direct_order, contraction
-from machmeter_kernels._equation import Layout, group_modes
-from machmeter_kernels._through_cublas import arrange
+from machmeter_kernels._as_matmul import arrange
+from machmeter_kernels._equation import B, Layout, group_modes
 from machmeter_kernels.contraction import clear_plans, contract, plan
 
 
-@pytest.fixture(params=["direct", "direct with copies", "cuBLAS"])
+@pytest.fixture(params=["direct", "direct with copies", "as a matmul"])
 def strategy(request, monkeypatch):
     """The rules would send every shape that suits the interpreter the first way."""
 
     def arrangement(groups, dtype, tf32):
-        return arrange(groups, dtype) if request.param == "cuBLAS" else None
+        return arrange(groups, dtype, tf32) if request.param == "as a matmul" else None
 
-    monkeypatch.setattr(contraction, "_better_in_cublas", arrangement)
+    monkeypatch.setattr(contraction, "_better_as_matmul", arrangement)
     if request.param == "direct with copies":
         monkeypatch.setattr(_direct_order, "LEAST_BYTES_FOR_COPIES", 0)
     clear_plans()
@@ -138,6 +140,37 @@ def test_the_largest_tiles_on_ragged_extents(equation, extents, precision):
     check_fully(case, find("contraction", "machmeter"), "cuda")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32"])
+@pytest.mark.parametrize("equation", ["cda,db->cba", "dca,bd->cba"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_batch_of_matmuls_that_share_an_input(equation, precision, offset):
+    case = contraction_case(equation, precision, a=392, b=376, c=24, d=408)
+    check_fully(replace(case, offsets={"a": offset}), find("contraction", "machmeter"), "cuda")
+
+
+@pytest.mark.gpu
+def test_a_contraction_that_starts_early_waits_for_its_copy(monkeypatch):
+    monkeypatch.setattr(_direct_order, "LEAST_BYTES_FOR_COPIES", 0)
+    a, b = (integers(*shape, device="cuda") for shape in ((96, 64, 72), (72, 160, 96)))
+    out, sums = a.new_empty(160, 64), a.new_zeros(160, 64)
+    call = plan("dac,cbd->ba", a, b, out, allow_cublas=False)
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(50):  # each copy overwrites the last, which had the other sign
+            call()
+            sums += out
+            a.neg_(), b.neg_()
+    graph.replay()
+    assert torch.equal(sums, 50 * torch.einsum("dac,cbd->ba", a, b))
+
+
+def test_tf32_copies_the_smaller_input_if_neither_runs_along_k():
+    groups = groups_of("cda,db->cba", a=384, b=384, c=376, d=376)
+    assert arrange(groups, torch.float32).copied == ()
+    assert arrange(groups, torch.float32, tf32=True).copied == (B,)
+
+
 def test_a_free_mode_becomes_the_batch_where_that_saves_copies():
     equation, extents = BATCHED_BY_A_FREE_MODE
     groups, copied = arrange(groups_of(equation, **extents), torch.float16)
@@ -145,7 +178,7 @@ def test_a_free_mode_becomes_the_batch_where_that_saves_copies():
 
 
 @pytest.mark.parametrize(
-    ("m", "k", "n", "in_cublas"),
+    ("m", "k", "n", "as_matmul"),
     [
         (4096, 4096, 4096, True),
         (2**20, 32, 32, False),
@@ -153,9 +186,9 @@ def test_a_free_mode_becomes_the_batch_where_that_saves_copies():
         (2**20, 4096, 4096, False),
     ],
 )
-def test_cublas_gets_only_compute_bound_products_within_32_bits(m, k, n, in_cublas):
+def test_only_a_compute_bound_contraction_within_32_bits_is_a_matmul(m, k, n, as_matmul):
     groups = groups_of("mk,kn->mn", m=m, k=k, n=n)
-    assert bool(contraction._better_in_cublas(groups, torch.float16, tf32=False)) == in_cublas
+    assert bool(contraction._better_as_matmul(groups, torch.float16, tf32=False)) == as_matmul
 
 
 @pytest.mark.usefixtures("strategy")

@@ -80,9 +80,10 @@ def test_a_shallow_contraction_with_narrow_loads_does_not_spill():
     assert (launch["load"], launch["spilled"]) == ([2], 0)
 
 
-def test_a_compute_bound_contraction_permutes_and_calls_cublas():
-    launches = compiled("workloads.Tccg", "^abcd-aebf-dfce-float16")
-    assert {launch["kernel"] for launch in launches} == {"_permute_tile", "cuBLAS"}
+def test_only_the_largest_half_precision_contractions_call_cublas():
+    launches = compiled("workloads.Tccg", "^(abcd-aebf-dfce|abc-acd-db)-float16")
+    kernels = [launch["kernel"] for launch in launches]
+    assert kernels == ["tma_matmul", "_permute_tile", "_permute_tile", "cuBLAS"]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "tf32", "float32", "float64"])

@@ -14,7 +14,7 @@ from machmeter.gpu import nvml
 from machmeter.implementations import find
 from machmeter.operations import contraction_case, copy2d_case, matmul_case
 from machmeter.runner.worker import isolated
-from machmeter_kernels._through_cublas import _full_precision_sums
+from machmeter_kernels._cublas import _full_precision_sums
 from support import measured, trial_of, validate
 
 SMALL = matmul_case(16, 16, 16, "float32")

@@ -1,6 +1,5 @@
-"""A contraction as one cuBLAS matmul, with a permuted copy of each tensor that is no matrix."""
+"""A contraction as one batch of matmuls, with a permuted copy of each tensor that is no matrix."""
 
-import contextlib
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,10 +7,16 @@ from typing import NamedTuple
 import torch
 
 from machmeter_kernels._alignment import ACCESS_BYTES
-from machmeter_kernels._equation import GROUPS_OF, OUT, OWNERS, TENSORS, Groups, element_count
+from machmeter_kernels._cublas import multiply_in_cublas
+from machmeter_kernels._equation import GROUPS_OF, OUT, OWNERS, TENSORS, A, B, Groups, element_count
+from machmeter_kernels._gpu import limits
+from machmeter_kernels._launches import run_planned
 from machmeter_kernels._modes import by_stride, size, walk
+from machmeter_kernels._scales import Scales
 from machmeter_kernels._staging import Contraction, staged
+from machmeter_kernels._tma_matmul import multiply_with_tma, suits_tma
 
+MOST_FLOPS_A_BYTE = 720  # beyond it, cuBLAS is 2% quicker than our matmul in half precision
 LEAST_BATCHED_SIDE = 128
 AXES = (("batch", "m", "k"), ("batch", "k", "n"), ("batch", "m", "n"))
 
@@ -25,17 +30,19 @@ class Arrangement(NamedTuple):
         return sum(element_count(self.groups, tensor) for tensor in self.copied)
 
 
-def arrange(groups: Groups, dtype: torch.dtype) -> Arrangement:
+def arrange(groups: Groups, dtype: torch.dtype, tf32: bool = False) -> Arrangement:
     """The order of each group's modes that leaves the least to copy."""
     readings = (groups, *_with_a_free_mode_as_batch(groups))
     arrangements = (_leave_largest_in_place(reading, dtype) for reading in readings)
+    if tf32:
+        arrangements = (_with_an_input_along_k(each) for each in arrangements)
     return min(arrangements, key=lambda arrangement: arrangement.copied_elements)
 
 
-def plan_through_cublas(
+def plan_as_matmul(
     arrangement: Arrangement, dtype: torch.dtype, device: torch.device, tf32: bool
 ) -> Contraction:
-    return staged(*arrangement, dtype, device, lambda groups: _plan_gemm(groups, tf32))
+    return staged(*arrangement, dtype, device, lambda groups: _plan_gemm(groups, dtype, tf32))
 
 
 def _with_a_free_mode_as_batch(groups: Groups) -> Iterator[Groups]:
@@ -60,6 +67,14 @@ def _leave_largest_in_place(groups: Groups, dtype: torch.dtype) -> Arrangement:
     return Arrangement(rest | settled, tuple(copied))
 
 
+def _with_an_input_along_k(arrangement: Arrangement) -> Arrangement:
+    """TF32 tensor cores need one, and a copy is one."""
+    groups, copied = arrangement
+    if any(tensor in copied or walk(groups["k"], tensor)[1] == 1 for tensor in (A, B)):
+        return arrangement
+    return Arrangement(groups, (*copied, min(A, B, key=lambda each: element_count(groups, each))))
+
+
 def _is_matrix(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
     """A batch of matrices with aligned lines: cuBLAS is several times slower on others."""
     *sides, batch = walks = [walk(groups[name], tensor) for name in GROUPS_OF[tensor]]
@@ -73,51 +88,32 @@ def _is_matrix(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
     )
 
 
-def _plan_gemm(groups: Groups, tf32: bool) -> Contraction:
+def _plan_gemm(groups: Groups, dtype: torch.dtype, tf32: bool) -> Contraction:
     views = [tuple(zip(*(walk(groups[name], t) for name in AXES[t]), strict=True)) for t in TENSORS]
+    prefers_ours = tf32 or _flops_a_byte(groups, dtype) <= MOST_FLOPS_A_BYTE
 
     def multiply(*tensors: torch.Tensor) -> None:
-        with torch.no_grad(), _full_precision_sums(tf32):
-            a, b, out = (
-                tensor.as_strided(shape, strides)
-                for tensor, (shape, strides) in zip(tensors, views, strict=True)
-            )
-            torch.bmm(a, b, out=out)
+        a, b, out = (
+            tensor.as_strided(shape, strides)
+            for tensor, (shape, strides) in zip(tensors, views, strict=True)
+        )
+        if prefers_ours and limits(out.device).has_tma:
+            run_planned(_multiply_by_ours_if_suited, [a, b, out], tf32)
+        else:
+            multiply_in_cublas(a, b, out, tf32)
 
     return multiply
 
 
-@contextlib.contextmanager
-def _full_precision_sums(tf32: bool) -> Iterator[None]:
-    """torch takes these choices only from settings of the whole process."""
-    flags = torch.backends.cuda.matmul
-    wanted = {"allow_fp16_accumulation": False}
-    before = {name: getattr(flags, name) for name in wanted}
-    for name in (f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")):
-        wanted[name] = False
-        before[name] = getattr(flags, name), getattr(flags, f"{name}_split_k")  # set as a pair
-    try:
-        for name, value in wanted.items():
-            setattr(flags, name, value)
-        is_set = (flags.fp32_precision == "tf32") == tf32
-        with contextlib.nullcontext() if is_set else _tf32_switched(tf32):
-            yield
-    finally:
-        for name, value in before.items():
-            setattr(flags, name, value)
+def _multiply_by_ours_if_suited(
+    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, tf32: bool
+) -> None:
+    if suits_tma(a, b, tf32):
+        multiply_with_tma(a, b, out, Scales(), a.shape[2])
+    else:
+        multiply_in_cublas(a, b, out, tf32)
 
 
-@contextlib.contextmanager
-def _tf32_switched(allowed: bool) -> Iterator[None]:
-    """torch has an old and a new setting, and raises if one is read while they disagree."""
-    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    new, old = [backend.fp32_precision for backend in backends], "highest"
-    with contextlib.suppress(RuntimeError):
-        old = torch.get_float32_matmul_precision()
-    try:
-        torch.set_float32_matmul_precision("high" if allowed else "highest")  # it changes both
-        yield
-    finally:
-        torch.set_float32_matmul_precision(old)
-        for backend, precision in zip(backends, new, strict=True):
-            backend.fp32_precision = precision
+def _flops_a_byte(groups: Groups, dtype: torch.dtype) -> float:
+    elements = sum(element_count(groups, tensor) for tensor in TENSORS)
+    return 2 * math.prod(map(size, groups.values())) / (elements * dtype.itemsize)
