@@ -8,7 +8,17 @@ import torch
 
 from machmeter_kernels._alignment import ACCESS_BYTES
 from machmeter_kernels._cublas import multiply_in_cublas
-from machmeter_kernels._equation import GROUPS_OF, OUT, OWNERS, TENSORS, A, B, Groups, element_count
+from machmeter_kernels._equation import (
+    GROUPS_OF,
+    OUT,
+    OWNERS,
+    TENSORS,
+    A,
+    B,
+    Groups,
+    element_count,
+    flops_and_bytes,
+)
 from machmeter_kernels._gpu import limits
 from machmeter_kernels._launches import run_planned
 from machmeter_kernels._modes import by_stride, size, walk
@@ -90,7 +100,8 @@ def _is_matrix(groups: Groups, tensor: int, dtype: torch.dtype) -> bool:
 
 def _plan_gemm(groups: Groups, dtype: torch.dtype, tf32: bool) -> Contraction:
     views = [tuple(zip(*(walk(groups[name], t) for name in AXES[t]), strict=True)) for t in TENSORS]
-    prefers_ours = tf32 or _flops_a_byte(groups, dtype) <= MOST_FLOPS_A_BYTE
+    flops, traffic = flops_and_bytes(groups, dtype.itemsize)
+    prefers_ours = tf32 or flops / traffic <= MOST_FLOPS_A_BYTE
 
     def multiply(*tensors: torch.Tensor) -> None:
         a, b, out = (
@@ -112,8 +123,3 @@ def _multiply_by_ours_if_suited(
         multiply_with_tma(a, b, out, Scales(), a.shape[2])
     else:
         multiply_in_cublas(a, b, out, tf32)
-
-
-def _flops_a_byte(groups: Groups, dtype: torch.dtype) -> float:
-    elements = sum(element_count(groups, tensor) for tensor in TENSORS)
-    return 2 * math.prod(map(size, groups.values())) / (elements * dtype.itemsize)

@@ -1,5 +1,6 @@
 """Reads a contraction as a batched matmul whose four indices are each a group of modes."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,6 +49,12 @@ def modes_of(groups: Groups, tensor: int) -> Group:
 def element_count(groups: Groups, tensor: int) -> int:
     """What is broadcast counts once."""
     return size(tuple(mode for mode in modes_of(groups, tensor) if mode.strides[tensor]))
+
+
+def flops_and_bytes(groups: Groups, item_bytes: int) -> tuple[int, int]:
+    """The bytes are those of moving each tensor once."""
+    elements = sum(element_count(groups, tensor) for tensor in TENSORS)
+    return 2 * math.prod(map(size, groups.values())), elements * item_bytes
 
 
 def farthest_reach(groups: Groups) -> int:

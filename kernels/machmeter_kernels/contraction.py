@@ -1,7 +1,6 @@
 """Tensor contraction. A plan, cached by the operands' signature, picks one of two strategies."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import torch
@@ -10,11 +9,10 @@ from machmeter_kernels._as_matmul import Arrangement, arrange, plan_as_matmul
 from machmeter_kernels._checks import check_operands
 from machmeter_kernels._direct import copied_elements, plan_direct
 from machmeter_kernels._equation import (
-    TENSORS,
     Groups,
     Layout,
-    element_count,
     farthest_reach,
+    flops_and_bytes,
     group_modes,
 )
 from machmeter_kernels._modes import LARGEST_INT32_INDEX, MOST_PLANS, size
@@ -95,8 +93,7 @@ def _plan(
 
 def _better_as_matmul(groups: Groups, dtype: torch.dtype, tf32: bool) -> Arrangement | None:
     """Only where the direct kernel would be bound by its arithmetic, and the copies repay."""
-    flops = 2 * math.prod(map(size, groups.values()))
-    traffic = sum(element_count(groups, tensor) for tensor in TENSORS) * dtype.itemsize
+    flops, traffic = flops_and_bytes(groups, dtype.itemsize)
     direct, gemm = (flops / rate for rate in FLOPS_A_BYTE[dtype.itemsize, tf32])
     too_large = farthest_reach(groups) > LARGEST_INT32_INDEX
     if direct <= traffic or too_large:  # cuBLAS takes 32-bit extents and pitches
