@@ -41,4 +41,4 @@ def test_no_cold_row_is_above_the_gpus_ceiling():
 def test_a_gain_is_put_down_to_its_commit():
     steps = report("--changes", "--only", "1023x1023x1023")
     (packing,) = (step for step in steps if step["commit"].startswith("ff8484b"))
-    assert packing["change"] == pytest.approx(9.73 / 11.0 - 1, abs=0.01)
+    assert packing["change"] == pytest.approx(-0.12, abs=0.01)
