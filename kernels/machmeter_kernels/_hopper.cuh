@@ -18,20 +18,18 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ inline void sync_cluster_and_memory() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
 // The same place in the shared memory of another block of the cluster.
 __device__ inline u32 in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-__device__ inline void store_four(u32 address, const float* values) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(values[0]),
-               "f"(values[1]), "f"(values[2]), "f"(values[3])
-               : "memory");
+// A barrier in the receiving block counts these bytes, which saves a fence over the whole GPU.
+__device__ inline void send_four(u32 address, const float* values, u32 barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+               " [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(address), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]),
+               "r"(barrier) : "memory");
 }
 
 __device__ inline u32 bits_of(unsigned short value) { return value; }

@@ -102,7 +102,7 @@ def _suits(tile: TmaTile, problem: Problem) -> bool:
         and tile.n % (8 * tile.cluster_m) == 0  # each block fetches whole groups of eight lines
         and (problem.b.by_k or (problem.item_bytes == 2 and _has_long_lines(tile)))
         and (tile.cluster_k == 1 or problem.steps >= 2 * tile.cluster_k)
-        and (tile.cluster_k - 1) * tile.m * tile.n * 4 <= tile.stages(4) * tile.stage_bytes
+        and tile.received_bytes <= tile.stages(4) * tile.stage_bytes
         and (problem.item_bytes > 1 or sums + tile.n // 2 <= MOST_FLOAT8_SUMS[tile.warpgroups])
     )
 

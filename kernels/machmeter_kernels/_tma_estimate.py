@@ -163,7 +163,7 @@ def count(problem: Problem, division: Division, sms: UsableSms) -> tuple[Work, S
         chunks=area / (64 * tile.warpgroups * tile.chunk(out_bytes)),
         stored_singly=(not p.tma_stores) * area / math.sqrt(tile.warpgroups),
         stored_by_columns=(not p.out_by_rows) * area,
-        last_tile_bytes=outputs * splits * tile.cluster_k * out_bytes / blocks,
+        last_tile_bytes=outputs * splits * out_bytes / blocks,
         memory_bytes=memory_bytes,
         memory_bytes_by_area=memory_bytes * area,
         memory_bytes_by_idle_sms=memory_bytes * (1 - running / sms[1]),
@@ -177,7 +177,7 @@ def count(problem: Problem, division: Division, sms: UsableSms) -> tuple[Work, S
         whole_sm=tile.resident == 1,
         multicast=tile.side_by_side - 1,
         split_in_cluster=tile.cluster_k > 1,
-        gathered_bytes=(tile.cluster_k - 1) * area * 4,
+        gathered_bytes=tile.received_bytes,
         split_through_memory=splits > 1,
         partial_bytes=(splits > 1) * splits * outputs * 4,
     )

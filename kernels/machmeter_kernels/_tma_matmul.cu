@@ -280,33 +280,48 @@ __device__ inline void sum_narrow_float8(Sums& sums, Ring& ring, int row, int st
   for (; steps > 0; --steps) start(even), wait_for_wgmmas<0>(), add(even);
 }
 
-// The first block along k takes the others' sums through its ring, which is idle by then. A block
-// that splits k has only one tile.
-__device__ inline void add_across_cluster(Sums (&sums)[ROW_BLOCKS]) {
-  constexpr int IN_BLOCK = TILE_N / 8, FOURS = ROW_BLOCKS * IN_BLOCK;
-  const auto offset = [](int from, int four) {
-    return 16 * (((from - 1) * FOURS + four) * 32 * WARPS + threadIdx.x);
-  };
-  sync_cluster();
-  if (rank_k() > 0) {
-    const u32 ring = in_block(shared_address(0), 0);
-#pragma unroll
-    for (int i = 0; i < FOURS; ++i) {
-      store_four(ring + offset(rank_k(), i), &sums[i / IN_BLOCK][i % IN_BLOCK * 4]);
-    }
+// Blocks that split k deal their warps' rows out among them, and each adds up those that it gets.
+// The others' sums arrive in its ring, which is idle by then, as such a block has only one tile.
+struct Exchange {
+  static constexpr int IN_BLOCK = TILE_N / 8, FOURS = ROW_BLOCKS * IN_BLOCK;
+  static constexpr int OTHERS = CLUSTER_K - 1, SENT_BYTES = 32 * FOURS * sizeof(float4);
+  static_assert(WARPS % CLUSTER_K == 0);
+
+  __device__ static Barrier arrived() { return {shared_address(BARRIERS_AT + 16 * STAGES)}; }
+  __device__ static void expect() {
+    arrived().create(1);
+    arrived().arrive_and_expect(WARPS / CLUSTER_K * OTHERS * SENT_BYTES);
   }
-  sync_cluster_and_memory();
-  if (rank_k() > 0) return;
-#pragma unroll
-  for (int from = 1; from < CLUSTER_K; ++from) {
-#pragma unroll
-    for (int i = 0; i < FOURS; ++i) {
-      const float4 theirs = *reinterpret_cast<float4*>(shared + offset(from, i));
-      float* own = &sums[i / IN_BLOCK][i % IN_BLOCK * 4];
-      own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
-    }
+  __device__ static u32 offset(int warp, int other, int four) {
+    return (warp / CLUSTER_K * OTHERS + other) * SENT_BYTES + 16 * (32 * four + threadIdx.x % 32);
   }
-}
+
+  // Returns whether this block has the warp's whole sums.
+  __device__ static bool add(Sums (&sums)[ROW_BLOCKS], int warp) {
+    const u32 owner = warp % CLUSTER_K;
+    sync_cluster();
+    if (rank_k() != owner) {
+      const u32 to = shared_address(offset(warp, rank_k() - (rank_k() > owner), 0));
+#pragma unroll
+      for (int i = 0; i < FOURS; ++i) {
+        send_four(in_block(to, owner) + 16 * 32 * i, &sums[i / IN_BLOCK][i % IN_BLOCK * 4],
+                  in_block(arrived().address, owner));
+      }
+      return false;
+    }
+    arrived().wait(0);
+#pragma unroll 1
+    for (int other = 0; other < OTHERS; ++other) {
+#pragma unroll
+      for (int i = 0; i < FOURS; ++i) {
+        const float4 theirs = *reinterpret_cast<float4*>(shared + offset(warp, other, i));
+        float* own = &sums[i / IN_BLOCK][i % IN_BLOCK * 4];
+        own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
+      }
+    }
+    return true;
+  }
+};
 
 // Where a thread's sum belongs, in its warp's 16 rows.
 __device__ inline int row_of(int sum) { return threadIdx.x % 32 / 4 + sum / 2 % 2 * 8; }
@@ -452,9 +467,9 @@ __device__ inline void multiply_tiles(const Sizes& sizes, const Scales& scales, 
     else if constexpr (ROW_BLOCKS > 1 || TILE_N > 64) sum_float8(sums, ring, row, steps);
     else sum_narrow_float8(sums[0], ring, row, steps);
     if (sizes.is_split) let_next_kernel_start();
-    if constexpr (CLUSTER_K > 1) add_across_cluster(sums);
-    if (rank_k() > 0) return;
+    // A cluster's barrier empties L1, so the scales are read before it.
     if constexpr (SCALED) scales.apply(sums, tile.top + warp_row, tile.left);
+    if (CLUSTER_K > 1 && !Exchange::add(sums, out.warp)) return;
 #pragma unroll
     for (int i = 0; i < ROW_BLOCKS; ++i) out.store(sums[i], tile, warp_row + 64 * i);
   }
@@ -476,6 +491,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
       const Ring ring{u32(first + warp)};
       if (ring.stage < STAGES) ring.full().create(1), ring.empty().create(WARPS * SIDE_BY_SIDE);
     }
+    if (CLUSTER_K > 1 && warp == 0) Exchange::expect();
     Barrier::publish();
   }
   SIDE_BY_SIDE == 1 ? __syncthreads() : sync_cluster();
@@ -488,7 +504,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
   if (warp >= WARPS) {
     if constexpr (TRADES_REGISTERS) give_up_registers<FOR_FETCHING>();
     if (warp < WARPS + FETCHERS && is_elected()) fetch_tiles(a, b, sizes, warp - WARPS);
-    if constexpr (CLUSTER_K > 1) __syncwarp(), sync_cluster(), sync_cluster();
+    if constexpr (CLUSTER_K > 1) __syncwarp(), sync_cluster();
   } else {
     if constexpr (TRADES_REGISTERS) take_registers<(POOL - FOR_FETCHING) / WARPGROUPS / 8 * 8>();
     multiply_tiles(sizes, {by_row, by_column, sizes, strides},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 STEP_BYTES = 128  # along k, in each stage
 WARP_ROWS = 16
 MOST_STAGES = 16
-BARRIER_BYTES = 16 * MOST_STAGES
+BARRIER_BYTES = 16 * MOST_STAGES + 8  # two for each stage, and one for split-K
 NO_LIMIT = 2**31 - 1
 SM_BYTES, RESERVED_BYTES = 228 * 1024, 1024  # CUDA keeps some beside each thread block's
 
@@ -37,6 +37,11 @@ class TmaTile(NamedTuple):
     @property
     def stage_bytes(self) -> int:
         return (self.m + self.n) * STEP_BYTES
+
+    @property
+    def received_bytes(self) -> int:
+        """The partial sums that a block is sent by the others in its cluster."""
+        return (self.cluster_k - 1) * (self.m // self.cluster_k) * self.n * 4
 
     def chunk(self, out_bytes: int) -> int:
         """A warp stores this many columns at a time."""

@@ -28,6 +28,7 @@ DIVISIONS = {
     "fours": Division(TmaTile(192, 64, 3, cluster_m=2, cluster_n=2), True, 1),
     "split through memory": Division(TmaTile(128, 112, 2, cluster_m=2), True, 3),
     "split in a cluster": Division(TmaTile(64, 32, 1, cluster_k=4), False, 1),
+    "split in a pair": Division(TmaTile(256, 64, 2, cluster_k=2), True, 1),
 }
 
 
@@ -161,6 +162,7 @@ def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes, b_by_k):
     assert min(tile.stages(2), tile.stages(4)) >= 2  # a step is held until the next has begun
     assert splits == 1 or batch == 1
     assert splits * tile.cluster_k <= problem.steps
+    assert tile.received_bytes <= tile.stages(max(item_bytes, 2)) * tile.stage_bytes
 
 
 @pytest.mark.parametrize(
