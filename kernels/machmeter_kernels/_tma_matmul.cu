@@ -148,6 +148,13 @@ __device__ inline void multiply_step(Sums& sums, const Ring& ring, int row, bool
   }
 }
 
+__device__ inline void finish(Sums (&sums)[ROW_BLOCKS], const Ring& last) {
+  wait_for_wgmmas<0>();
+#pragma unroll
+  for (auto& block : sums) pin(block);
+  last.release();
+}
+
 // Each step's wgmmas are queued before those of the last have ended.
 __device__ inline void sum(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps) {
   Ring last = ring;
@@ -161,10 +168,7 @@ __device__ inline void sum(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int st
     wait_for_wgmmas<1>();
     if (step > 0) last.release();
   }
-  wait_for_wgmmas<0>();
-#pragma unroll
-  for (auto& block : sums) pin(block);
-  last.release();
+  finish(sums, last);
 }
 
 // TF32 tensor cores read shared memory only along k, so an A that runs along m goes by registers.
@@ -218,10 +222,7 @@ __device__ inline void sum_by_registers(Sums (&sums)[ROW_BLOCKS], Ring& ring, in
       if (slice == 1 && step > 0) last.release();
     }
   }
-  wait_for_wgmmas<0>();
-#pragma unroll
-  for (auto& block : sums) pin(block);
-  last.release();
+  finish(sums, last);
 }
 
 // The tensor cores keep 13 bits of a float8 sum, so each step's is added to a float32 one.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 STEP_BYTES = 128  # along k, in each stage
 WARP_ROWS = 16
-MOST_STAGES = 16
+ENOUGH_STAGES, MOST_STAGES = 5, 16
 BARRIER_BYTES = 16 * MOST_STAGES + 8  # two for each stage, and one for split-K
 NO_LIMIT = 2**31 - 1
 SM_BYTES, RESERVED_BYTES = 228 * 1024, 1024  # CUDA keeps some beside each thread block's
@@ -48,10 +48,13 @@ class TmaTile(NamedTuple):
         return math.gcd(self.n, STEP_BYTES // out_bytes)
 
     def stages(self, out_bytes: int) -> int:
-        return min(MOST_STAGES, self._room(out_bytes, buffers=2) // self.stage_bytes)
+        """A short ring gains more from another stage than a warp does from a second buffer."""
+        with_one, with_two = (self._room(out_bytes, each) // self.stage_bytes for each in (1, 2))
+        return max(min(with_one, ENOUGH_STAGES), min(with_two, MOST_STAGES))
 
     def chunk_buffers(self, out_bytes: int) -> int:
-        return 4 if self._room(out_bytes, 4) >= self.stages(out_bytes) * self.stage_bytes else 2
+        ring_bytes = self.stages(out_bytes) * self.stage_bytes
+        return max(each for each in (1, 2, 4) if self._room(out_bytes, each) >= ring_bytes)
 
     def _room(self, out_bytes: int, buffers: int) -> int:
         """This is left for the stages, if each warp has that many buffers for its chunks."""

@@ -50,7 +50,11 @@ for m, k, n in ((67, 131, 45), (136, 208, 72), (8, 8208, 80), (649, 651, 653)):
         a, b = (tensor(torch.float8_e4m3fn, rows, k) for rows in (m, n))
         scaled_matmul(a, b.T, tensor(HALF, m, n), tensor(SINGLE, m, 1), tensor(SINGLE, 1, n))
 
-for tile in (TmaTile(64, 32, 1, cluster_k=4), TmaTile(128, 96, 2, cluster_m=2, cluster_n=2)):
+for tile in (
+    TmaTile(64, 32, 1, cluster_k=4),
+    TmaTile(128, 96, 2, cluster_m=2, cluster_n=2),
+    TmaTile(192, 128, 3, cluster_k=2),
+):
     with patch.object(_tma_matmul, "divide_work", return_value=Division(tile, True, 1)):
         m = 131 + tile.n  # so that each has a plan of its own
         matmul(tensor(HALF, m, 1160), tensor(HALF, 267, 1160).T, tensor(HALF, m, 267))

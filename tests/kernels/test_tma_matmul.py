@@ -26,6 +26,7 @@ DIVISIONS = {
     "two on an SM": Division(TmaTile(128, 64, 1, resident=2), True, 1),
     "pairs": Division(TmaTile(256, 96, 2, cluster_n=2), False, 1),
     "fours": Division(TmaTile(192, 64, 3, cluster_m=2, cluster_n=2), True, 1),
+    "one buffer to store from": Division(TmaTile(192, 128, 3), False, 1),
     "split through memory": Division(TmaTile(128, 112, 2, cluster_m=2), True, 3),
     "split in a cluster": Division(TmaTile(64, 32, 1, cluster_k=4), False, 1),
     "split in a pair": Division(TmaTile(256, 64, 2, cluster_k=2), True, 1),
@@ -163,6 +164,14 @@ def test_the_chosen_division_fits_the_gpu(batch, m, n, k, item_bytes, b_by_k):
     assert splits == 1 or batch == 1
     assert splits * tile.cluster_k <= problem.steps
     assert tile.received_bytes <= tile.stages(max(item_bytes, 2)) * tile.stage_bytes
+
+
+@pytest.mark.parametrize(
+    ("tile", "stages", "buffers"),
+    [(TmaTile(192, 192, 3), 4, 1), (TmaTile(128, 256, 2), 4, 2), (TmaTile(192, 64, 3), 5, 2)],
+)
+def test_only_a_short_ring_takes_a_store_buffer_for_another_stage(tile, stages, buffers):
+    assert (tile.stages(2), tile.chunk_buffers(2)) == (stages, buffers)
 
 
 @pytest.mark.parametrize(
