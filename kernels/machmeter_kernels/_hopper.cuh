@@ -18,6 +18,15 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+// Two warpgroups meet at a numbered barrier, where only one of them waits. 0 is __syncthreads's.
+__device__ inline void wait_for_warpgroup(int barrier) {
+  asm volatile("bar.sync %0, 256;" ::"r"(barrier));
+}
+
+__device__ inline void signal_warpgroup(int barrier) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(barrier));
+}
+
 // The same place in the shared memory of another block of the cluster.
 __device__ inline u32 in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));

@@ -1,7 +1,7 @@
 // A persistent, warp-specialised matmul. _tma_source.py defines the constants, Out and wgmma().
 //
 // One thread has TMA fill a ring of stages. The other warpgroups multiply from it, each 64 rows or
-// a multiple of that. Every warp stores its own 16 rows, so no barrier joins them after the start.
+// a multiple of that. Every warp stores its own 16 rows, without waiting for the others.
 
 constexpr int STEP_BYTES = 128, STEP = STEP_BYTES / ITEM_BYTES;  // along k, in each stage
 constexpr int SLICES = 4;                                        // wgmmas in a step
@@ -148,6 +148,26 @@ __device__ inline void multiply_step(Sums& sums, const Ring& ring, int row, bool
   }
 }
 
+// In a single wave, no later tile hides the stores. So the warpgroups take their last steps in
+// turn, and the first stores while the others multiply. A turn is a step shorter than the ring, as
+// a waiting warpgroup still holds one stage.
+struct Turn {
+  static constexpr bool PAYS = WARPGROUPS > 1 && TILE_M * TILE_N >= 128 * 192 && CLUSTER_K == 1;
+  int warpgroup, first_step = -1, last_step = -1;
+
+  __device__ Turn(const Sizes& sizes, int warp) : warpgroup(warp / 4) {
+    if (sizes.tiles * CLUSTER > gridDim.x || sizes.steps <= STAGES) return;
+    if (warpgroup > 0) first_step = sizes.steps - (STAGES - 1);
+    if (warpgroup < WARPGROUPS - 1) last_step = sizes.steps - 1;
+  }
+  __device__ void await(int step) const {
+    if (PAYS && step == first_step) wait_for_warpgroup(warpgroup);
+  }
+  __device__ void pass(int step) const {
+    if (PAYS && step == last_step) signal_warpgroup(warpgroup + 1);
+  }
+};
+
 __device__ inline void finish(Sums (&sums)[ROW_BLOCKS], const Ring& last) {
   wait_for_wgmmas<0>();
 #pragma unroll
@@ -156,15 +176,17 @@ __device__ inline void finish(Sums (&sums)[ROW_BLOCKS], const Ring& last) {
 }
 
 // Each step's wgmmas are queued before those of the last have ended.
-__device__ inline void sum(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps) {
+__device__ inline void sum(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps, Turn turn) {
   Ring last = ring;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, last = ring, ring.advance()) {
+    turn.await(step);
     ring.full().wait(ring.parity);
     begin_wgmmas();
 #pragma unroll
     for (int i = 0; i < ROW_BLOCKS; ++i) multiply_step(sums[i], ring, row + 64 * i, step > 0);
     commit_wgmmas();
+    turn.pass(step);
     wait_for_wgmmas<1>();
     if (step > 0) last.release();
   }
@@ -198,10 +220,12 @@ struct Fragment {
 };
 
 // A slice's registers are used again a step later, and only two slices are ever left running.
-__device__ inline void sum_by_registers(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps) {
+__device__ inline void sum_by_registers(Sums (&sums)[ROW_BLOCKS], Ring& ring, int row, int steps,
+                                        Turn turn) {
   Ring last = ring;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, last = ring, ring.advance()) {
+    turn.await(step);
     ring.full().wait(ring.parity);
     Fragment next[ROW_BLOCKS], a[ROW_BLOCKS];
 #pragma unroll
@@ -218,6 +242,7 @@ __device__ inline void sum_by_registers(Sums (&sums)[ROW_BLOCKS], Ring& ring, in
 #pragma unroll
       for (int i = 0; i < ROW_BLOCKS; ++i) wgmma(sums[i], a[i].values, b, step > 0 || slice > 0);
       commit_wgmmas();
+      if (slice == SLICES - 1) turn.pass(step);
       wait_for_wgmmas<2>();
       if (slice == 1 && step > 0) last.release();
     }
@@ -368,7 +393,7 @@ struct Output {
   const Sizes& sizes;
   const Strides& strides;
   int warp;
-  u32 turn = 0;
+  u32 stored = 0;
 
   static constexpr int LINE = OUT_BY_ROWS ? CHUNK : 16;
 
@@ -408,7 +433,8 @@ struct Output {
     for (int chunk = 0; chunk < TILE_N / CHUNK; ++chunk) {
       const int left = tile.left + chunk * CHUNK;
       if (left + CHUNK <= tile.own_left) continue;
-      const u32 buffer = CHUNKS_AT + (warp * CHUNK_BUFFERS + turn++ % CHUNK_BUFFERS) * CHUNK_BYTES;
+      const u32 slot = warp * CHUNK_BUFFERS + stored++ % CHUNK_BUFFERS;
+      const u32 buffer = CHUNKS_AT + slot * CHUNK_BYTES;
       if (TMA_STORES && is_elected()) wait_until_tma_has_read<CHUNK_BUFFERS - 1>();
       __syncwarp();
       fill(buffer, sums + chunk * CHUNK / 2);
@@ -456,6 +482,7 @@ struct Output {
 
 __device__ inline void multiply_tiles(const Sizes& sizes, const Scales& scales, Output out) {
   const int row = out.warp / 4 * ROW_BLOCKS * 64, warp_row = row + out.warp % 4 * 16;
+  const Turn turn(sizes, out.warp);
   Ring ring;
   for (u32 index = blockIdx.x / CLUSTER; index < sizes.tiles; index += gridDim.x / CLUSTER) {
     const Tile tile(sizes, index);
@@ -463,8 +490,8 @@ __device__ inline void multiply_tiles(const Sizes& sizes, const Scales& scales, 
     Sums sums[ROW_BLOCKS];
     const int steps = sizes.steps;
     __builtin_assume(steps > 0);
-    if constexpr (ITEM_BYTES == 4 && !A_BY_K) sum_by_registers(sums, ring, row, steps);
-    else if constexpr (ITEM_BYTES > 1) sum(sums, ring, row, steps);
+    if constexpr (ITEM_BYTES == 4 && !A_BY_K) sum_by_registers(sums, ring, row, steps, turn);
+    else if constexpr (ITEM_BYTES > 1) sum(sums, ring, row, steps, turn);
     else if constexpr (ROW_BLOCKS > 1 || TILE_N > 64) sum_float8(sums, ring, row, steps);
     else sum_narrow_float8(sums[0], ring, row, steps);
     if (sizes.is_split) let_next_kernel_start();

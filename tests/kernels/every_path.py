@@ -54,6 +54,7 @@ for tile in (
     TmaTile(64, 32, 1, cluster_k=4),
     TmaTile(128, 96, 2, cluster_m=2, cluster_n=2),
     TmaTile(192, 128, 3, cluster_k=2),
+    TmaTile(192, 192, 3),  # its warpgroups take turns
 ):
     with patch.object(_tma_matmul, "divide_work", return_value=Division(tile, True, 1)):
         m = 131 + tile.n  # so that each has a plan of its own

@@ -118,6 +118,17 @@ def test_a_batch(precision, layout):
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize("tile", [TmaTile(192, 192, 3), TmaTile(128, 192, 2, cluster_n=2)])
+def test_warpgroups_take_turns_whether_or_not_k_fills_the_ring(tile, monkeypatch):
+    monkeypatch.setattr(_tma_matmul, "divide_work", lambda *_: Division(tile, False, 1))
+    for steps in range(1, 2 * tile.stages(2) + 1):
+        a, b = (integers(rows, 64 * steps, device="cuda").half() for rows in (400, 392))
+        matmul(a, b.T, out := a.new_empty(400, 392))
+        assert torch.equal(out, (a.float() @ b.T.float()).half())
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
 def test_a_batch_that_shares_one_operand_and_interleaves_the_other():
     a = integers(200, 5, 72, device="cuda").half().transpose(0, 1)
     b = integers(72, 136, device="cuda").half().expand(5, 72, 136)
