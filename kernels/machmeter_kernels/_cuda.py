@@ -84,14 +84,20 @@ def _libcuda() -> ctypes.CDLL:
 class TensorMap:
     """Describes a batch of matrices to TMA by their rows, which it swizzles in shared memory."""
 
-    def __init__(self, lines: torch.Tensor | None, box: tuple[int, int]) -> None:
-        """With None, it only fills a parameter that the kernel does not read."""
+    def __init__(
+        self, lines: torch.Tensor | None, box: tuple[int, int], promotion: int = 128
+    ) -> None:
+        """With None, it only fills a parameter that the kernel does not read.
+
+        A miss in L2 fetches `promotion` bytes from memory.
+        """
         self._memory = ctypes.create_string_buffer(2 * MAP_BYTES)
         self.place = ctypes.c_void_p(ctypes.addressof(self._memory) + MAP_BYTES & -MAP_BYTES)
         if lines is None:
             return
         item = lines.element_size()
         pitches = (lines.stride(axis) * item * (lines.size(axis) > 1) for axis in (1, 0))
+        promoted = f"CU_TENSOR_MAP_L2_PROMOTION_L2_{promotion}B"
         status = _libcuda().cuTensorMapEncodeTiled(
             self.place,
             int(getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}")),
@@ -100,7 +106,7 @@ class TensorMap:
             (ctypes.c_uint32 * 3)(*box, 1), (ctypes.c_uint32 * 3)(1, 1, 1),
             int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
             int(getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[0] * item}B")),
-            int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(getattr(driver.CUtensorMapL2promotion, promoted)),
             int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )  # fmt: skip
         checked((driver.CUresult(status),))

@@ -19,6 +19,7 @@ from machmeter_kernels._tma_source import Variant
 from machmeter_kernels._tma_tile import STEP_BYTES, TmaTile, last_start
 
 LARGEST_EXTENT = 2**30  # coordinates have 32 bits, and the last tile overshoots
+WIDEST_STREAMING_TILE = 32
 LEAST_ALONG_K = {1: 2, 2: 0, 4: 1}  # of the two operands, by the size of an element
 
 
@@ -86,9 +87,12 @@ def _launch(
     if tile.cluster_k == 1:
         blocks = min(blocks, tile.resident * _usable_sms(out.device)[tile.cluster])
 
+    # Such a tile only waits for memory, which serves two steps of a row quicker than one.
+    is_streaming = tile.n <= WIDEST_STREAMING_TILE and a_by_k and steps > 1
+    promotion = STEP_BYTES * (2 if is_streaming else 1)
     addressed: tuple[_cuda.TensorMap | _cuda.Pointer, ...] = (
-        _cuda.TensorMap(a if a_by_k else a.mT, variant.a_box),
-        _cuda.TensorMap(b.mT if b_by_k else b, variant.b_box),
+        _cuda.TensorMap(a if a_by_k else a.mT, variant.a_box, promotion),
+        _cuda.TensorMap(b.mT if b_by_k else b, variant.b_box, promotion),
         _cuda.TensorMap((out if by_rows else out.mT) if by_tma else None, variant.out_box),
         *(_cuda.Pointer() for _ in (out, *scales)),
     )
