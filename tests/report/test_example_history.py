@@ -22,8 +22,8 @@ def report(*arguments):
 
 def test_every_stored_point_opens():
     timed = [row for row in report("--history") if row["status"] == "ok"]
-    assert len({row["commit"] for row in timed}) == 24
-    assert len(timed) == 220 + 5 * 8 + 221 + 4 * 9 + 221 + 4 * 5 + 221 + 7 * 5
+    assert len({row["commit"] for row in timed}) == 28
+    assert len(timed) == 220 + 5 * 8 + 221 + 4 * 9 + 221 + 4 * 5 + 221 + 7 * 5 + 221 + 3 * 7
 
 
 def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
@@ -35,7 +35,7 @@ def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
 
 def test_no_cold_row_is_above_the_gpus_ceiling():
     shares = [row["ceiling_share"] for row in report() if row["cache"] == "cold" and row["seconds"]]
-    assert max(shares) == pytest.approx(0.964265)  # ceilings.Memory sets the peak
+    assert max(shares) == pytest.approx(0.964325)  # ceilings.Memory sets the peak
 
 
 def test_a_gain_is_put_down_to_its_commit():
