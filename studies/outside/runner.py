@@ -51,7 +51,8 @@ def install(release: str) -> None:
         only = ["--no-deps", "--no-compile", "--only-binary=:all:", "--root-user-action=ignore"]
         if subprocess.call([*pip, *only, "--target", str(target), release]):
             sys.exit(f"pip could not install {release}")
-        target.rename(folder_of(release))
+        with contextlib.suppress(OSError):  # another study has just installed it
+            target.rename(folder_of(release))
 
 
 def stop_tuning() -> None:

@@ -149,16 +149,33 @@ def test_a_buffer_that_the_backward_pass_reuses(fault):
     tells_apart(exponential(), wrong, x, reference=torch.exp, **QUICK, match="backward pass")
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_torchs_fused_attention_passes_against_a_reference_in_float32(dtype, device):
-    def naive(q, k, v, is_causal):
-        scores = q.float() @ k.float().mT * q.shape[-1] ** -0.5
+@pytest.mark.parametrize(("dtype", "scale"), [(torch.float16, 1.0), (torch.bfloat16, 32**-0.5)])
+def test_torchs_fused_attention_passes_against_a_reference_in_float32(dtype, scale, device):
+    def naive(q, k, v, is_causal, scale):
+        scores = q.float() @ k.float().mT * scale
         future = torch.ones_like(scores, dtype=torch.bool).triu(1)
         return (scores.masked_fill(future, -torch.inf).softmax(-1) @ v.float()).to(q.dtype)
 
     inputs = (randn(1, 2, 48, 32, dtype=dtype, device=device, requires_grad=True) for _ in "qkv")
     fused = nn.functional.scaled_dot_product_attention
-    machmeter.check(fused, *inputs, is_causal=True, reference=naive, skip=["layouts"])
+    machmeter.check(fused, *inputs, is_causal=True, scale=scale, reference=naive, skip=["layouts"])
+
+
+def test_gradients_are_judged_under_deterministic_algorithms(device):
+    x, wrong = randn(8, 32, device=device, requires_grad=True), sine_with(lambda x, dy: dy * x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        tells_apart(torch.sin, wrong, x, reference=torch.sin, **QUICK, match="grad")
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_kernel_is_not_blamed_for_what_its_reference_does_too():
+    def from_the_storage(x):
+        return x.as_strided((2, 2), (1, 2), 0).clone()
+
+    with pytest.raises(ValueError, match="the reference fails against itself"):
+        machmeter.check(from_the_storage, randn(3, 3), reference=from_the_storage)
 
 
 def test_a_module_made_in_inference_mode():
@@ -321,10 +338,60 @@ def once_for_each_maximum(x):
     ],
     ids=["amax", "topk", "max_pool"],
 )
-def test_a_gradient_may_go_to_any_of_the_elements_that_tie(reference, wrong, device):
-    x = randn(16, 32, device=device).clamp(max=1).bfloat16().requires_grad_()
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_gradient_may_go_to_any_of_the_elements_that_tie(reference, wrong, dtype, device):
+    x = randn(16, 32, device=device).clamp(max=1).to(dtype).requires_grad_()
     only = "in the backward pass"
     tells_apart(last_maximum, wrong, x, reference=reference, only=only, match=r"x\.grad")
+
+
+@pytest.mark.parametrize("slopes", [(1, 1), (0, 0), (100, -99)])
+def test_a_tie_between_two_inputs_shares_one_gradient(slopes):
+    def maximum_with(*slopes):
+        def maximum(a, b):
+            at_a_tie = sum(s * (x - x.detach()) for s, x in zip(slopes, (a, b), strict=True))
+            return torch.where(a == b, a.detach() + at_a_tie, torch.maximum(a, b))
+
+        return maximum
+
+    a, b = (randn(8, 32).round().roll(n).requires_grad_() for n in (0, 1))
+    options = {"reference": torch.maximum, "only": "in the backward pass", "match": "grad"}
+    tells_apart(maximum_with(1, 0), maximum_with(*slopes), a, b, **options)
+
+
+def test_one_outputs_gradient_may_be_a_sum_that_cancels():
+    def reference(x):
+        return x.cumsum(1), (x * torch.logspace(-30, 0, len(x))[:, None]).sum(0)
+
+    def with_a_remainder(x):
+        total, last = reference(x)
+        return total, last + 1e-8 * (x - x.detach()).sum(0)
+
+    only = "in the backward pass of output[1] alone"
+    x = randn(16, 32, requires_grad=True)
+    assert machmeter.check(with_a_remainder, x, reference=reference, only=only).has(only)
+
+
+def test_a_kernel_may_overflow_a_little_before_its_reference():
+    def early(x):
+        return (2 * (2 * x).exp()) / 2
+
+    x = randn(64, 64).clamp(-3, 3).half()
+    report = machmeter.check(early, x, reference=lambda x: (2 * x).exp(), only="on x plus a ramp")
+    assert "overflows there too" in str(report)
+
+
+def test_an_ignored_row_gets_no_gradient():
+    def reference(x, labels):
+        return nn.functional.cross_entropy(x.float(), labels)
+
+    def leaking(x, labels):
+        leak = x[labels < 0].float().logsumexp(1).sum() / len(x)
+        return reference(x, labels) + leak - leak.detach()
+
+    x, labels = randn(16, 512).bfloat16().requires_grad_(), torch.arange(16).flip(0)
+    only = "in the backward pass, on labels with labels of -100"
+    tells_apart(reference, leaking, x, labels, reference=reference, only=only, match="-100")
 
 
 def test_a_gradient_is_checked_when_the_first_input_needs_none(device):

@@ -455,3 +455,14 @@ def test_an_answer_cached_on_every_value_gets_no_time():
     (row,) = machmeter.compare({"cached": cached}, randn(128, 128), reference=slow, skip=["values"])
     assert (row.status, row.seconds) == ("error", None)
     assert "faster on values that it has seen" in row.message
+
+
+def test_the_reference_does_not_run_again_for_the_same_values():
+    x, runs = randn(6, 8), []
+
+    def reference(given):
+        runs.append(given.dtype if torch.equal(given.float(), x) else None)
+        return double(given)
+
+    machmeter.check(double, x, reference=reference, skip=["values"])
+    assert runs.count(torch.float32) == 2  # one is watched, and one serves every layout and state

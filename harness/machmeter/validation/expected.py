@@ -3,7 +3,7 @@
 import copy
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import torch
@@ -19,8 +19,8 @@ from machmeter.validation.perturb import SEED, TILT, changed, jitter, tilted
 from machmeter.validation.problem import Problem, Verdict
 from machmeter.validation.reference import NUDGE
 from machmeter.validation.report import CONSTANT
-from machmeter.validation.ties import without_ties
-from machmeter.validation.yardstick import Miss, Sizes, Yardstick, sum_roundoff
+from machmeter.validation.ties import Ties
+from machmeter.validation.yardstick import ROUNDINGS_OF_A_SUM, Miss, Sizes, Yardstick, sum_roundoff
 
 TF32_ROUNDOFF = 2.0**-10
 ROUNDINGS_OF_A_NARROW_SUM = 16
@@ -33,6 +33,10 @@ WORST_USEFUL_ERROR = 0.2  # beyond this, an output of zeros would pass
 # A shift by 8 cancels out of attention's true gradients, but magnifies FlashAttention's roundings.
 MAGNIFIED = 8
 BLOW_UP = 2**24  # times an output's usual size; the square of an input times 1024 is below this
+REMEDY_FOR_COARSE = (
+    "let the reference compute in float32, or give compare= if it draws random numbers or has a "
+    "free choice, such as an eigenvector's sign"
+)
 
 
 def on_usual_inputs(problem: Problem, values: Values) -> Verdict:
@@ -161,7 +165,7 @@ class Expected:
             is_coarse = self._yardstick(name).relative_error > WORST_USEFUL_ERROR
             if is_coarse and name not in problem.constant:
                 where, remedy = (
-                    ("in the case's dtype", "let the reference compute in float32")
+                    ("in the case's dtype", REMEDY_FOR_COARSE)
                     if all(map(operator.is_, self._values, problem.values))
                     else ("on new values", "if an input must stay as it is, name it in fixed=")
                 )
@@ -186,28 +190,33 @@ class Expected:
         names = [
             n for n in self._measured if self._as_made or not same_bits(outputs[n], self._plain[n])
         ]
-        gradients = {n: self._truth[n] for n in names if n in self._problem.effects.gradients}
+        is_excused = False
         while True:
             misses = {name: self._miss(name, outputs[name]) for name in names}
             name, miss = max(misses.items(), key=lambda item: item[1], default=("", Miss(0, "")))
             if miss.share <= 1:
                 return miss.share
-            if self._nearby_runs < NEARBY_RUNS and miss.share != torch.inf:
-                self._widen()
-            elif name in gradients and miss.share != torch.inf:
-                wide = {n: _computable(true) for n, true in gradients.items()}
-                outputs |= without_ties(self._problem, self._values, wide, outputs)
-                gradients = {}
-            else:
+            if miss.share == torch.inf or (is_excused and self._nearby_runs == NEARBY_RUNS):
                 raise self._failure(name, miss)
+            if is_excused:
+                self._widen()
+            else:
+                outputs, is_excused = self._ties.excusing(outputs), True
+
+    @functools.cached_property
+    def _ties(self) -> Ties:
+        names = (name for name in self._measured if name in self._problem.effects.gradients)
+        return Ties(self._problem, self._values, {n: _computable(self._truth[n]) for n in names})
 
     def _miss(self, name: str, output: torch.Tensor) -> Miss:
         is_gradient = name in self._problem.effects.gradients
-        miss = self._yardstick(name).worst_miss(
-            output, as_made=self._as_made, rows_cancel=is_gradient
+        times = MAGNIFIED if self._is_magnified(name) else 1
+        return self._yardstick(name).worst_miss(
+            output, times, as_made=self._as_made, rows_cancel=is_gradient
         )
-        is_magnified = is_gradient and not self._as_made
-        return miss._replace(share=miss.share / MAGNIFIED) if is_magnified else miss
+
+    def _is_magnified(self, name: str) -> bool:
+        return name in self._problem.effects.gradients and not self._as_made
 
     def _failure(self, name: str, miss: Miss) -> Exception:
         """Changed inputs may lie outside the operation's domain, which is no fault of a kernel."""
@@ -215,6 +224,8 @@ class Expected:
         if not self._as_made:
             if any(map(self._blows_up, self._measured)):
                 return LeftOut("the reference's output blows up")
+            if miss.share == torch.inf and self._overflows(name):
+                return LeftOut("the reference overflows there too")
             if miss.share < torch.inf and self._yardstick(name).relative_error > WORST_USEFUL_ERROR:
                 return LeftOut("the reference is ill-conditioned there")
             if miss.share < torch.inf and has_ties(self._reference, self._values):
@@ -230,6 +241,10 @@ class Expected:
         usual = self._problem.usual_sizes.get(name, Sizes())
         return 0 < BLOW_UP * usual.typical < self._yardstick(name).sizes.typical
 
+    def _overflows(self, name: str) -> bool:
+        truth, plain = (_computable(run[name]) for run in self.runs)
+        return bool((truth.isfinite() & plain.isinf().to(truth.device)).any())
+
     def _widen(self) -> None:
         self._nearby_runs += 1
         generator = torch.Generator(self._problem.device).manual_seed(SEED + self._nearby_runs)
@@ -241,14 +256,17 @@ class Expected:
                 largest = max(size, largest)
         nearby = self._problem.inputs.with_changes(self._values, changes)
         truth, plain = self._reference.truth(nearby), self._reference.plain(nearby)
-        for name, yardstick in self._among(truth, plain):
-            yardstick.widen(truth[name], plain[name], max(self._of_sums / largest, OF_A_JITTER))
-            yardstick.note_terms(truth[name], largest)
+        for _, yardstick, runs in self._among(truth, plain):
+            yardstick.widen(runs[0], runs[1], max(self._of_sums / largest, OF_A_JITTER))
+            yardstick.note_terms(runs[0], largest)
         del changes, nearby, truth, plain
+        of_a_step = max(2 * self._of_sums / ROUNDINGS_OF_A_SUM, self._of_inputs / MAGNIFIED)
         with suppress(BadDeclaration):  # it may insist on a symmetric matrix, say
             nudged = self._reference.nudged(self._values, self._nearby_runs)
-            for name, yardstick in self._among(nudged):
-                yardstick.note_terms(nudged[name], NUDGE)
+            for name, yardstick, runs in self._among(nudged):
+                yardstick.note_terms(runs[0], NUDGE)
+                if self._is_magnified(name):  # a kernel may round steps that the reference does not
+                    yardstick.note_change(runs[0], of_a_step / NUDGE)
             if self._nearby_runs == 1:
                 self._allow_for_partial_sums(generator)
 
@@ -257,13 +275,15 @@ class Expected:
         free = [place for place in self._problem.free if self._values[place].element_size() > 1]
         changes = {place: changed(self._values[place], tilted, generator) for place in free}
         truth = self._reference.truth(self._problem.inputs.with_changes(self._values, changes))
-        for name, yardstick in self._among(truth):
-            yardstick.note_change(truth[name], OF_A_PARTIAL_SUM * self._of_sums / TILT)
+        for _, yardstick, runs in self._among(truth):
+            yardstick.note_change(runs[0], OF_A_PARTIAL_SUM * self._of_sums / TILT)
 
-    def _among(self, *runs: Outputs) -> list[tuple[str, Yardstick]]:
+    def _among(self, *runs: Outputs) -> Iterator[tuple[str, Yardstick, list[torch.Tensor]]]:
         """On other values, a reference may assign other things."""
-        names = (name for name in self._measured if all(name in run for run in runs))
-        return [(name, self._yardstick(name)) for name in names]
+        for name in self._measured:
+            if all(name in run for run in runs):
+                outputs = [self._ties.unbroken(name, run[name]) for run in runs]
+                yield name, self._yardstick(name), outputs
 
     def _require_equal(self, name: str, output: torch.Tensor) -> None:
         """An integer may follow either run, as rounding can decide a maximum or a threshold."""

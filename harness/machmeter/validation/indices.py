@@ -1,5 +1,6 @@
 """Keeps a reference from a device-side assert, which would end the CUDA context."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,8 +25,7 @@ class IndexGuard:
         self._wraps = False
 
     def check(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        name = family_of(operator).__name__
-        if name not in ASSERTING and not any(part in name for part in INDEXING):
+        if not (name := _name_if_risky(operator)):
             return
         tensors = [each for each in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(each)]
         indices = [each for each in tensors if is_index(each) and each.numel()]
@@ -42,6 +42,12 @@ class IndexGuard:
             with suppress(NotImplementedError):
                 operator(*args, **kwargs)
         self._safe.add(key)
+
+
+@functools.cache
+def _name_if_risky(operator: Any) -> str:
+    name: str = family_of(operator).__name__
+    return name if name in ASSERTING or any(part in name for part in INDEXING) else ""
 
 
 def _on_the_cpu(tensor: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -24,6 +25,7 @@ WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
+MOST_KEPT_BYTES = 2**26
 
 
 class InFloat64(DispatchMode):
@@ -43,13 +45,19 @@ class InFloat64(DispatchMode):
         super().__exit__(*details)  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        options = dict(kwargs or {})
+        options = kwargs or {}
         if options.get("dtype") in WIDER:
-            options["dtype"] = WIDER[options["dtype"]]
+            options = options | {"dtype": WIDER[options["dtype"]]}
         if not (func.is_view or writes_its_arguments(func)):  # constants that the reference holds
-            args = pytree.tree_map_only(torch.Tensor, self._operand, args)
+            args = self._operands(args)
         self._guard.check(func, args, options)
         return func(*args, **options)
+
+    def _operands(self, value: Any) -> Any:
+        """It runs for each operator, and `pytree` would take most of a small reference's time."""
+        if isinstance(value, torch.Tensor):
+            return self._operand(value)
+        return [*map(self._operands, value)] if type(value) in (list, tuple) else value
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
         return _widened(tensor)
@@ -85,7 +93,7 @@ class Widening(torch.overrides.TorchFunctionMode):
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(WIDER.get(tensor.dtype, tensor.dtype))
+    return tensor.to(WIDER[tensor.dtype]) if tensor.dtype in WIDER else tensor
 
 
 def _while_widening(function: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
@@ -100,13 +108,14 @@ class Reference:
         self._name, self._function = operation.name, copied(operation.reference)
         self._effects, self._inputs, self._guard = effects, inputs, guard
         self._wide_function: Callable[..., Any] | None = None
+        self._kept: dict[type, Outputs] = {}
 
     def plain(self, values: Values) -> Outputs:
-        return self.under(values, nullcontext())
+        return self._once(values, nullcontext())
 
     def truth(self, values: Values) -> Outputs:
         try:
-            return self.under(values, InFloat64(self._guard))
+            return self._once(values, InFloat64(self._guard))
         except BadDeclaration as error:
             if self._wide_function or "type" not in str(error.__cause__).lower():
                 raise
@@ -114,6 +123,15 @@ class Reference:
         tensors = [in_place_of(x, _widened(x)) if torch.is_tensor(x) else x for x in nest.arrays]
         self._wide_function = functools.partial(_while_widening, nest.holding(tensors))
         return self.truth(values)
+
+    def _once(self, values: Values, mode: AbstractContextManager[object]) -> Outputs:
+        """Many probes have the inputs as made, and only read these outputs."""
+        if not all(map(operator.is_, values, self._inputs.arrays)):
+            return self.under(values, mode)
+        outputs = self._kept.get(type(mode)) or self.under(values, mode)
+        if sum(each.nbytes for each in outputs.values()) <= MOST_KEPT_BYTES:
+            self._kept[type(mode)] = outputs
+        return outputs
 
     def nudged(self, values: Values, seed: int) -> Outputs:
         return self.under(values, Nudged(self._guard, seed))

@@ -51,7 +51,8 @@ def survey(problem: Problem) -> None:
     reference, effects, values = problem.reference, problem.effects, problem.values
     _watch_a_run(problem)
     truth = reference.truth(values)
-    if not problem.operation.compare and not agree(truth, reference.truth(values)):
+    again = [each.detach() for each in values]  # for the same objects, it keeps its answer
+    if not problem.operation.compare and not agree(truth, reference.truth(again)):
         raise BadDeclaration(
             f"the reference of {problem.operation.name} gives different answers for the same "
             "inputs. If it draws random numbers, even from a generator, make them a tensor among "

@@ -109,10 +109,13 @@ class Yardstick:
         """Where the plain run alone has no finite value."""
         return self._truth.isfinite() & ~self._judged
 
-    def worst_miss(self, output: torch.Tensor, *, as_made: bool, rows_cancel: bool) -> Miss:
+    def worst_miss(
+        self, output: torch.Tensor, times: int, *, as_made: bool, rows_cancel: bool
+    ) -> Miss:
         """With `rows_cancel`, a small row may have the error of the large terms that it came from.
 
-        FlashAttention's gradients do, in rows where one key takes nearly all the weight.
+        FlashAttention's gradients do, in rows where one key takes nearly all the weight. Every
+        allowance is multiplied by `times`.
         """
         out = _rows(output)
         errors = (out - self._truth).abs_().nan_to_num_(torch.inf, torch.inf)
@@ -129,9 +132,10 @@ class Yardstick:
         own = self._own + self._underflow
         if rows_cancel:  # changed inputs can leave any number of rows with next to no weight
             own.clamp_(min=_largest_usual_row(self._own) if as_made else torch.inf)
-        allowed = (own * OWN_ALONE).clamp_(max=self._largest + self._floor.clamp(min=shared))
+        largest = self._largest.max() if rows_cancel else self._largest
+        allowed = (own * OWN_ALONE).clamp_(max=largest + self._floor.clamp(min=shared))
         allowed.add_(self._truth.abs().nan_to_num_(0, 0), alpha=self._roundoff)
-        by_element = errors / allowed.mul_(ELEMENT_FACTOR)
+        by_element = errors / allowed.mul_(ELEMENT_FACTOR * times)
         by_row = _rms(errors / own.mul_(OWN_IN_A_ROW).clamp_(max=typical.clamp(min=shared)))
         if rows_cancel:
             overall = (_rms(_rms(errors).T) / _rms(typical.T)).fmax(_rms(by_row.T))
@@ -139,8 +143,8 @@ class Yardstick:
             overall = _rms(by_row.T)
         shares = {
             "": float(by_element.max()),
-            "its row": float(by_row.max()) / ROW_FACTOR,
-            "the whole output": float(overall) / OVERALL_FACTOR,
+            "its row": float(by_row.max()) / ROW_FACTOR / times,
+            "the whole output": float(overall) / OVERALL_FACTOR / times,
         }
         if (share := max(shares.values())) <= 1:
             return Miss(share, "")
@@ -191,7 +195,8 @@ def _small_size(sizes: torch.Tensor) -> float:
 
 def _largest_usual_row(sizes: torch.Tensor) -> float:
     """A row counts by its median, which a few large elements do not move."""
-    rows = sizes.median(1).values
+    # On a GPU, `median` along an axis raises if the caller has asked for deterministic algorithms.
+    rows = sizes.sort(1).values[:, (sizes.shape[1] - 1) // 2]
     return float(rows[rows <= OUTLYING_ROW * rows.median()].max())
 
 

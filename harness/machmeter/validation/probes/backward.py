@@ -36,7 +36,9 @@ def probes(problem: Problem, within: Callable[[Problem], Iterable[Probe]]) -> It
     ) -> Probe:
         def run(validator: Validator) -> float:
             with closing(of_the_gradients(validator, outputs, f"{name}, ")) as both:
-                worst = both.check(both.problem.values)
+                # For one output, a kernel may still add up terms of the others' size that cancel.
+                is_alone = len(outputs) < len(problem.effects.differentiable)
+                worst = both.check(both.problem.values, on_changed_inputs if is_alone else None)
                 run_probes(both, inner(both.problem))
                 return worst
 

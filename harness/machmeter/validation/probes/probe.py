@@ -83,7 +83,15 @@ def run_probes(validator: Validator, probes: Iterable[Probe]) -> None:
 def run_all_probes(validator: Validator) -> None:
     """Those that a timed row gets. The one in dirty memory comes before any value changes."""
     first, *others = validator.problem.operation.probes(validator.problem)
-    first(validator)
+    try:
+        first(validator)
+    except Rejected as rejected:
+        if _fails_the_reference(validator, first):
+            raise BadDeclaration(
+                "the reference fails against itself in guarded memory, so it may depend on where "
+                f"its inputs lie in their storage, as as_strided can: {one_line(rejected)}"
+            ) from None
+        raise
     run_probes(validator, others[:1])
     hint = 'If it keeps something that it made from the parameters, give fixed=["parameters"].'
     drawn = on_new_values("on other values")._replace(

@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from machmeter.validation.arrays import is_index
-from machmeter.validation.expected import on_changed_inputs, only_if_finite, with_the_same_nans
+from machmeter.validation.expected import (
+    on_changed_inputs,
+    on_usual_inputs,
+    only_if_finite,
+    with_the_same_nans,
+)
 from machmeter.validation.perturb import CHANGES, changed, is_fair
 from machmeter.validation.probes.probe import Probe, left_out, on_values, skip_hint
 from machmeter.validation.problem import Judge, Problem
@@ -113,9 +118,11 @@ def _with_other_statistics(problem: Problem, places: Sequence[int]) -> Places:
 def _of_masks_and_labels(problem: Problem, place: int) -> Iterator[Probe]:
     tensor, name = problem.values[place], problem.inputs.names[place]
 
-    def probe(what: str, make: Callable[[], torch.Tensor]) -> Probe:
+    def probe(
+        what: str, make: Callable[[], torch.Tensor], judge: Judge = on_changed_inputs
+    ) -> Probe:
         hint = _fixed_hint(problem, [place])
-        return on_values(f"on {name} {what}", lambda: {place: make()}, on_changed_inputs, hint=hint)
+        return on_values(f"on {name} {what}", lambda: {place: make()}, judge, hint=hint)
 
     def with_label(label: int) -> torch.Tensor:
         labels = tensor.flatten().clone()
@@ -129,8 +136,9 @@ def _of_masks_and_labels(problem: Problem, place: int) -> Iterator[Probe]:
             yield probe(f"with rows that start with {flag}", padded)
     # Offsets and positions rise, and a kernel would follow a negative one out of its memory.
     elif is_index(tensor) and tensor.numel() > 2 and tensor.ndim and (tensor.diff() < 0).any():
-        for label in IGNORED_LABELS:
-            yield probe(f"with labels of {label}", functools.partial(with_label, label))
+        for label in IGNORED_LABELS:  # what leaks into an ignored row is small, so all of it counts
+            make = functools.partial(with_label, label)
+            yield probe(f"with labels of {label}", make, on_usual_inputs)
     elif is_index(tensor) and tensor.numel():
         yield left_out("values", "they may be offsets or lengths", f"on other values of {name}")
 
