@@ -1,7 +1,7 @@
 """`make host_noise`: how well host overheads repeat, and whether the gate sees 5%, as Markdown.
 
-Each round is a new worker, beside busy neighbours. An argument names a file in which to keep the
-records, or find them.
+Each round is a new Python, beside busy neighbours: forks of one would share its memory layout, and
+agree too well. An argument names a file that keeps each round's records, so that a run resumes.
 """
 
 import functools
@@ -12,9 +12,11 @@ import os
 import random
 import statistics
 import sys
+import tempfile
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +26,7 @@ import numpy as np
 from machmeter_benchmarks import overhead, plan_cache
 
 from machmeter import Implementation, Stage, measure, preload
-from machmeter.core import Call, Job
+from machmeter.core import Call
 from machmeter.gate.stages import Gate
 from machmeter.gate.verdicts import Thresholds
 from machmeter.results.clocks import at_one_pace
@@ -86,26 +88,40 @@ def neighbour(seed: int) -> None:
         time.sleep(chance.uniform(0, 0.3))
 
 
-def measure_all() -> tuple[Series, Series]:
+def one_round(steps: Mapping[str, int]) -> dict[str, Record]:
+    with closing(Runner(lambda row, n: slowed(ROWS[row][1], int(n)))) as runner:
+        records = {row: runner.run(ROWS[row][0], row, str(n)) for row, n in steps.items()}
+    for row, record in records.items():
+        if not record.seconds:
+            sys.exit(f"{row}: {record.message}")
+    return {row: replace(record, time="measured") for row, record in records.items()}
+
+
+def measure_all(file: Path) -> tuple[Series, Series]:
     preload()
-    sides: tuple[Series, Series] = defaultdict(list), defaultdict(list)
-    with ExitStack() as undo:
-        runner = undo.enter_context(closing(Runner(lambda row, n: slowed(ROWS[row][1], int(n)))))
-
-        def run(row: str, job: Job, steps: int) -> Record:
-            if not (record := runner.run(job, row, str(steps))).seconds:
-                sys.exit(f"{row}: {record.message}")
-            return replace(record, time="measured")
-
+    none = dict.fromkeys(ROWS, 0)
+    if not file.exists():
         step = isolated(paces_a_step, 60)
-        first = {row: run(row, job, 0) for row, (job, _) in ROWS.items()}
-        steps = {row: round(SLOWDOWN * paces(each) / step) for row, each in first.items()}
+        steps = {row: round(SLOWDOWN * paces(each) / step) for row, each in one_round(none).items()}
+        file.write_text(json.dumps(steps) + "\n", encoding="utf-8")
+    steps, *rounds = map(json.loads, file.read_bytes().splitlines())
+    with ExitStack() as undo:
+        spawn, left = multiprocessing.get_context("spawn"), range(len(rounds), 2 * ROUNDS)
+        pythons = {turn: undo.enter_context(ProcessPoolExecutor(1, spawn)) for turn in left}
+        wait([each.submit(preload) for each in pythons.values()])
         for seed in range((os.cpu_count() or 2) // 2):
             (busy := multiprocessing.Process(target=neighbour, args=[seed], daemon=True)).start()
             undo.callback(busy.kill)
-        for _, side, (row, (job, _)) in itertools.product(range(ROUNDS), (0, 1), ROWS.items()):
-            sides[side][row].append(run(row, job, side * steps[row]))
-    return sides
+        for turn, python in pythons.items():
+            records = python.submit(one_round, steps if turn % 2 else none).result()
+            with file.open("a", encoding="utf-8") as out:
+                print(line := json.dumps(records, default=Record.to_json), file=out)
+            rounds.append(json.loads(line))
+    base, planted = (
+        {row: [Record.from_json(each[row]) for each in rounds[side::2]] for row in ROWS}
+        for side in (0, 1)
+    )
+    return base, planted
 
 
 def paces(record: Record) -> float:
@@ -153,18 +169,6 @@ def report(base: Series, planted: Series) -> str:
     return markdown(rows, ["row", "µs", "two runs differ by", "at one pace", *by_gate])
 
 
-def main(kept: Path | None) -> None:
-    if kept and kept.exists():
-        base, planted = (
-            {row: list(map(Record.from_json, records)) for row, records in side.items()}
-            for side in json.loads(kept.read_bytes())
-        )
-    else:
-        base, planted = measure_all()
-        if kept:
-            kept.write_text(json.dumps([base, planted], default=Record.to_json), encoding="utf-8")
-    print(report(base, planted))
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else None)
+    with tempfile.TemporaryDirectory() as scratch:
+        print(report(*measure_all(Path(sys.argv[1] if sys.argv[1:] else f"{scratch}/rounds"))))

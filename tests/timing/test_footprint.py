@@ -48,7 +48,7 @@ def test_a_triton_kernel_is_described_as_triton_compiled_it():
         y = x.clone()
         return lambda: (out.copy_(src), triton_rms_norm.kernel[(24,)](x, x, y, 512, 512))
 
-    assert measured(CASE, with_the_kernel, "cuda").kernels[1] == Kernel(
+    assert measured(CASE, with_the_kernel, "cuda", is_tracked=True).kernels[1] == Kernel(
         name="kernel",
         grid=(24, 1, 1),
         block=(32 * compiled.metadata.num_warps, 1, 1),
@@ -63,7 +63,7 @@ def test_machine_code_is_known_for_a_graph_a_trace_and_a_backward_pass():
     def waiting(case, src, out):
         return lambda: (out.copy_(src), torch.cuda.synchronize())
 
-    graph, trace = (measured(CASE, each, "cuda") for each in ("torch", waiting))
+    graph, trace = (measured(CASE, each, "cuda", is_tracked=True) for each in ("torch", waiting))
     assert (graph.method, trace.method) == ("graph", "trace")
     assert graph.kernels[0].code == trace.kernels[0].code != ""
     x = torch.randn(64, 64, device="cuda", requires_grad=True)

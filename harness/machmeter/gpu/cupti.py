@@ -55,6 +55,31 @@ class Activity(NamedTuple):
         )
 
 
+class Attachment:
+    """While CUPTI is attached, a launch takes the host 0.6 µs longer.
+
+    But each time that it attaches it makes a stream of 0.6 MiB, which nothing can destroy. So a
+    process that lives on, unlike a worker, leaves it attached in the end, as torch's profiler does.
+    """
+
+    ends_left: float = 32
+    is_left = False
+
+    def end_if_affordable(self) -> None:
+        self.is_left, self.ends_left = True, self.ends_left - 1
+        if self.ends_left >= 0:
+            self.end()
+
+    def end(self) -> None:
+        with suppress(NoTrace):
+            if self.is_left:
+                torch.cuda.synchronize()
+                _call("Unsubscribe", _subscriber())  # this fails if a profiler has taken it over
+                _call("Finalize")
+        self.is_left = False
+
+
+attachment = Attachment()
 _lent: dict[int, "ctypes.Array[ctypes.c_uint64]"] = {}
 _found: list[Activity] = []
 _cubins: dict[int, bytes] = {}
@@ -84,13 +109,11 @@ def tracing(*, with_cubins: bool = False) -> Iterator[list[Activity]]:
     activities: list[Activity] = []
     torch.cuda.synchronize()
     with ExitStack() as undo:
-        # While it is attached, every launch is slower. If it was attached before, it stays so.
-        with suppress(NoTrace):
-            _call("Subscribe", ctypes.byref(subscriber := _Pointer()), _KEEP_CUBIN, None)
-            undo.callback(_call, "Finalize")
+        with suppress(NoTrace):  # if a profiler has attached it, it stays so
+            subscriber = _subscriber()
+            undo.callback(attachment.end_if_affordable)
             undo.callback(_call, "Unsubscribe", subscriber)
-            if with_cubins:
-                _call("EnableCallback", 1, subscriber, *MODULE_PROFILED)
+            _call("EnableCallback", int(with_cubins), subscriber, *MODULE_PROFILED)
         _call("ActivityRegisterCallbacks", _LEND, _TAKE_BACK)
         undo.callback(_found.clear)
         undo.callback(lambda: activities.extend(sorted(_found)))
@@ -100,6 +123,11 @@ def tracing(*, with_cubins: bool = False) -> Iterator[list[Activity]]:
             undo.callback(_call, "ActivityDisable", kind)
         undo.callback(torch.cuda.synchronize)
         yield activities
+
+
+def _subscriber() -> ctypes.c_void_p:
+    _call("Subscribe", ctypes.byref(subscriber := _Pointer()), _KEEP_CUBIN, None)
+    return subscriber
 
 
 def _lend(address: list[int], size: list[int], most_records: list[int]) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from machmeter.core import SAMPLES, Call, GpuState, Measurement
 from machmeter.core.flags import NO_TRACE, NOT_CROSS_CHECKED, ONE_STREAM, OVERLAP, WAITS
-from machmeter.gpu.cupti import NoTrace
+from machmeter.gpu.cupti import NoTrace, attachment
 from machmeter.gpu.device import gpu_state, gpus_in_use, synchronise_every_gpu
 from machmeter.gpu.nvml import worst_state
 from machmeter.timing import trace
@@ -39,7 +39,7 @@ def time_on_device(
         flags += [WAITS] * launcher.waits()
         launches = launcher.on_stream()
         try:
-            measurement = _by_trace(workload, launches.calls, briefly=sustained)
+            measurement = _by_trace(launcher, launches.calls, briefly=sustained)
         except NoTrace:
             measurement = time_until_done(workload)
             return replace(measurement, flags=(*measurement.flags, *flags, NO_TRACE))
@@ -55,6 +55,7 @@ def time_on_device(
 
 def time_until_done(workload: Workload) -> Measurement:
     """Takes the host's time from an idle GPU until it is idle again."""
+    attachment.end()
     # Asking which GPUs are in use would be on the clock.
     idle = synchronise_every_gpu if gpus_in_use()[1:] else torch.cuda.synchronize
     return retry_while_disturbed(
@@ -64,6 +65,7 @@ def time_until_done(workload: Workload) -> Measurement:
 
 def time_enqueue(workload: Workload) -> Measurement:
     """Takes the host's time in the calls alone, with room in the launch queue."""
+    attachment.end()
     idle = torch.cuda.synchronize
     return _with_gpu_state(time_on_host(workload, drain=idle, most_calls=MOST_QUEUED_CALLS))
 
@@ -80,8 +82,9 @@ def retry_while_disturbed(attempt: Callable[[], Measurement]) -> Measurement:
     return replace(measurement, flags=measurement.flags + flags + unknown)
 
 
-def _by_trace(workload: Workload, batch: Sequence[Call], *, briefly: bool) -> Measurement:
-    attempt = functools.partial(trace.time_by_trace, workload, batch)
+def _by_trace(launcher: Launcher, batch: Sequence[Call], *, briefly: bool) -> Measurement:
+    workload, busy = launcher.workload, launcher.most_seconds_a_call * len(batch)
+    attempt = functools.partial(trace.time_by_trace, workload, batch, busy)
     if briefly:
         return attempt()
     wall = trace.wall_seconds(workload)

@@ -22,7 +22,7 @@ SAMPLE_SECONDS = 1e-3
 
 
 def with_footprint(
-    measurement: Measurement, call: Call, reset: Call | None, *, uses_cupy: bool
+    measurement: Measurement, call: Call, reset: Call | None, *, uses_cupy: bool, with_code: bool
 ) -> Measurement:
     """The host time of a call that waits for the GPU includes the wait."""
     before = reset or nothing
@@ -32,7 +32,7 @@ def with_footprint(
     count = 1 if reset else min(MOST_CALLS, 1 + int(SAMPLE_SECONDS / measurement.median))
     on_host, reference = _host_times(call, count, before)
     kernels = _kernels(call, on_host, before) if measurement.method == "graph" else None
-    if kernels := kernels or measurement.kernels:
+    if (kernels := kernels or measurement.kernels) and with_code:
         before()
         code = cupti.machine_code(call)
         kernels = tuple(replace(each, code=code.get(each.name, "")) for each in kernels)

@@ -137,6 +137,11 @@ class Launcher:
             self._lap_seconds *= min(1, last_mhz() / clock().usual_mhz)  # so that processes agree
             self.fits_the_queue = True
 
+    @property
+    def most_seconds_a_call(self) -> float:
+        """The GPU is busy for no longer, as far as the warm-up could tell."""
+        return self._lap_seconds / len(self.workload.calls) if self.fits_the_queue else math.inf
+
     def waits(self) -> bool:
         """Whether the host cannot get through one call while the GPU is held."""
         if self.fits_the_queue or len(self.workload.calls) == 1:

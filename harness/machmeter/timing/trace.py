@@ -41,13 +41,13 @@ def wall_seconds(workload: Workload) -> float:
     return statistics.median(map(once, [workload.calls[0]] * SAMPLES))
 
 
-def time_by_trace(workload: Workload, batch: Sequence[Call]) -> Measurement:
+def time_by_trace(workload: Workload, batch: Sequence[Call], most_busy: float) -> Measurement:
     """Each call starts on an idle GPU, so that none can overlap the one before."""
     laps: list[Lap] = []
     clock().begin_measurement()
     with tracing() as activities:
         while sum(lap.is_kept for lap in laps) < 1 + SAMPLES:  # the first is a warm-up
-            laps.append(_lap(workload, batch))
+            laps.append(_lap(workload, batch, most_busy))
     marks = [place for place, each in enumerate(activities) if each.name == BLOCKING_KERNEL]
     if len(marks) != 2 * len(laps) or not activities[0].start:
         raise NoTrace("CUPTI has lost records")
@@ -77,7 +77,7 @@ def busy_time(work: Sequence[Activity]) -> int:
     return total
 
 
-def _lap(workload: Workload, batch: Sequence[Call]) -> Lap:
+def _lap(workload: Workload, batch: Sequence[Call], most_busy: float) -> Lap:
     """A blocking kernel marks each end, so that a reset or an eviction is left out."""
     workload.before_sample()
     torch.cuda.synchronize()
@@ -90,7 +90,7 @@ def _lap(workload: Workload, batch: Sequence[Call]) -> Lap:
         torch.cuda.synchronize()
     block_for(MARK_SECONDS)
     seconds, state = time.perf_counter() - began, gpu_state()
-    rest(seconds)
+    rest(min(seconds, most_busy))
     return Lap(start, mhz, state, clock().accepts(mhz))
 
 
