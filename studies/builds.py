@@ -1,17 +1,18 @@
 """`make builds`: how often a library with a CUDA extension is built and compiled, as Markdown.
 
-It needs nvcc, CMake and ccache. With no GPU, only the extension's host function is measured. An
-argument names a new folder in which to keep the library.
+It needs nvcc, and uses ccache if that is installed. The kernel is measured, or with no GPU the
+extension's host function.
 """
 
+import argparse
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from machmeter.gpu.nvml import gpu_is_present
 from machmeter.results.commits import git
 from studies.markdown import markdown
 
@@ -24,9 +25,13 @@ class Build(build_py):
         super().run()
         with open(os.environ["MACHMETER_STUDY_BUILDS"], "a") as file:
             file.write("x")
-        out = f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={os.path.abspath(self.build_lib)}/twice"
-        subprocess.check_call(["cmake", "-Bbuild/cmake", "-DCMAKE_CUDA_ARCHITECTURES=90", out])
-        subprocess.check_call(["cmake", "--build", "build/cmake"])
+        nvcc = os.environ.get("PYTORCH_NVCC", "nvcc")  # as torch's extensions do
+        subprocess.check_call(
+            "c++ -O2 -fPIC -c csrc/host.cpp && "
+            f"{nvcc} -arch=sm_90 -Xcompiler -fPIC -c csrc/kernel.cu && "
+            f"nvcc --no-device-link -shared kernel.o host.o -o {self.build_lib}/twice/libtwice.so",
+            shell=True,
+        )
 
 about = open("README.md").read()
 setuptools.setup(
@@ -77,8 +82,6 @@ class Cpu(Gpu):
 """
 FILES = {
     "setup.py": SETUP,
-    "CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(twice CXX CUDA)\n"
-    "add_library(twice SHARED csrc/kernel.cu csrc/host.cpp)\n",
     "csrc/twice.h": "constexpr int BLOCK = 256, PASSES = 1;\n",
     "csrc/kernel.cu": KERNEL,
     "csrc/host.cpp": HOST,
@@ -100,12 +103,12 @@ COMMITS = {
     "Mend the build": [("csrc/kernel.cu", "if (i < size)", "if (i < n)")],
 }
 COMMANDS = {
-    "run over the ten commits": "run ALL -b doubling",
-    "gate across the slowdown": "gate HEAD~4 HEAD~3 -b doubling",
-    "gate across the renamed keyword": "gate HEAD~3 HEAD~2 -b doubling",
-    "bisect the ten commits": "bisect HEAD~9 HEAD -b doubling",
-    "gate on an edit of the README": "gate -b doubling",
-    "gate on an edit of the Python": "gate -b doubling",
+    "run over the ten commits": "run ALL",
+    "gate across the slowdown": "gate HEAD~4 HEAD~3",
+    "gate across the renamed keyword": "gate HEAD~3 HEAD~2",
+    "bisect the ten commits": "bisect HEAD~9 HEAD",
+    "gate on an edit of the README": "gate",
+    "gate on an edit of the Python": "gate",
 }
 EDITS = {"README": "README.md", "Python": "twice/__init__.py"}
 
@@ -151,7 +154,7 @@ def make_library(root: Path) -> None:
         commit(subject)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, commands: int) -> None:
     (counter := folder / "builds").touch()
     os.environ |= {"MACHMETER_STUDY_BUILDS": str(counter), "XDG_CACHE_HOME": str(folder / "cache")}
 
@@ -159,27 +162,31 @@ def main(folder: Path) -> None:
     os.environ["CCACHE_STATSLOG"] = str(compiled)
 
     def counts() -> tuple[int, int]:
-        """CMake's own trials of the compilers are left out."""
-        calls = [each for each in compiled.read_text().split("# ") if "csrc/" in each]
-        return counter.stat().st_size, sum(
-            bool(re.search("cache_miss|compile_f", x)) for x in calls
-        )
+        """A build compiles two files, but for those that ccache has."""
+        builds = counter.stat().st_size
+        return builds, 2 * builds - compiled.read_text().count("preprocessed_cache_hit")
 
     make_library(root := folder / "twice")
-    rows = []
-    for title, words in COMMANDS.items():
+    rows, timed = [], "doubling.Gpu" if gpu_is_present() else "doubling.Cpu"
+    for title, words in list(COMMANDS.items())[:commands]:
         if edited := EDITS.get(title.split()[-1]):
             edit(root / edited, "", "# A comment\n")
         before, start = counts(), time.monotonic()
-        done = machmeter(root, words)
+        # A busy host would take many rounds to settle a close call, which is not the subject here.
+        lenient = "" if words.startswith("run") else "--host-threshold 40%"
+        done = machmeter(root, f"{words} -b {timed} {lenient}")
         print(f"$ machmeter {words}\n{done.stdout}", file=sys.stderr)
         figures = [new - old for old, new in zip(before, counts(), strict=True)]
         figures += [done.stdout.count("\n"), round(time.monotonic() - start), done.returncode]
         rows.append([title, *map(str, figures)])
-    print(markdown(rows, ["", "builds", "compilations", "lines printed", "s", "exit status"]))
+    print(markdown(rows, [timed, "builds", "compilations", "lines printed", "s", "exit status"]))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="a new folder in which to keep the library")
+    parser.add_argument("--first", type=int, default=len(COMMANDS), help="how many commands to run")
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (chosen := Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()).mkdir(exist_ok=True)
-        main(chosen)
+        (chosen := Path(asked.folder or scratch).resolve()).mkdir(exist_ok=True)
+        main(chosen, asked.first)

@@ -1,9 +1,10 @@
 """Each source is built once, and a build is never used for another source."""
 
-import json
+import functools
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -12,10 +13,11 @@ from types import SimpleNamespace
 import pytest
 from asv import util
 
-from asv_project import offline_env
+from asv_project import Project, offline_env
 from machmeter.asv_glue import builds
 from machmeter.asv_glue.build_errors import BuildFailed
-from machmeter.asv_glue.toolchain import compiler_cache, loose_headers, toolchain
+from machmeter.asv_glue.toolchain import compiler_cache, toolchain
+from machmeter.asv_glue.watcher import traced
 from machmeter.core.errors import BadInput
 from machmeter.results.commits import git
 
@@ -24,8 +26,8 @@ class Library:
     """Its build is a shell command, whose output is the wheel."""
 
     def __init__(self, folder):
-        self.root, self.runs = folder / "library", 0
-        self.root.mkdir()
+        self.root, self.runs = folder / "env" / "library", 0
+        self.root.mkdir(parents=True)
         git(self.root, "init")
         self.write({"src/a.cu": "a", "src/a.h": "h", "README.md": "r", "tests/t.h": "t"})
 
@@ -35,7 +37,7 @@ class Library:
             (self.root / name).write_text(text)
         git(self.root, "add", "--all")
 
-    def built(self, command="git status >&2; cat src/* README.md", tools="", root=None, **settings):
+    def built(self, command="git status >&2; cat src/*", tools="", root=None, **settings):
         root = root or self.root
         shutil.rmtree(output := root.with_suffix(".out"), ignore_errors=True)
         output.mkdir()
@@ -47,8 +49,9 @@ class Library:
                 raise util.ProcessError([command], done.returncode, done.stdout, done.stderr)
             (output / "a.whl").write_text(done.stdout)
 
-        conf = SimpleNamespace(**{"repo_subdir": "", "build_command": None} | settings)
-        builds.Build(conf, root, output, command + tools, run).provide()
+        clean = functools.partial(git, root, "clean", "-fdx")
+        conf = SimpleNamespace(**{"repo_subdir": "", "build_command": "sh"} | settings)
+        builds.Build(conf, root, output, command + tools, run, clean).provide()
         return (output / "a.whl").read_text()
 
 
@@ -62,8 +65,8 @@ def library(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("README.md", 1), ("notes.md", 1), ("docs/a.py", 1), ("tests/t.h", 1), (".github/a.yml", 1),
-     ("benchmarks/a.py", 1), ("src/a.h", 2), ("generate.py", 2), ("src/tests", 2)],
+    [("README.md", 1), ("docs/a.py", 1), ("tests/t.h", 1),
+     ("src/a.h", 2), ("generate.py", 2), ("src/tests", 2)],
 )  # fmt: skip
 def test_only_what_a_build_can_read_makes_another(library, name, runs):
     library.built()
@@ -72,9 +75,8 @@ def test_only_what_a_build_can_read_makes_another(library, name, runs):
     assert library.runs == runs
 
 
-@pytest.mark.parametrize("name", ["tests/t.h", "tests/optional.h", "tests/make.py", "table.md"])
+@pytest.mark.parametrize("name", ["tests/t.h", "tests/optional.h", "docs/a.py", "README.md"])
 def test_an_ignored_file_counts_if_the_build_opens_it_or_may_have_sought_it(library, name):
-    library.write({"tests/make.py": "", "table.md": ""})
     library.built(command := f"cat {name} || true")
     for text in "xyx":
         library.write({name: text})
@@ -112,7 +114,7 @@ def test_a_submodules_commit_counts_wherever_it_lies(library):
 def test_the_configuration_chooses_what_is_ignored(library):
     for text in "xy":
         library.write({"README.md": text, "other/a": text})
-        assert library.built(build_ignores=[]) == f"ah{text}"
+        assert library.built("cat other/a", build_ignores=[]) == text
         assert library.built("cat src/*", build_ignores=["/*", "!/src/"]) == "ah"
     assert library.runs == 3
     with pytest.raises(BadInput, match="build_ignores must be a list"):
@@ -120,10 +122,10 @@ def test_the_configuration_chooses_what_is_ignored(library):
 
 
 def test_a_script_or_a_commit_that_the_build_command_names_counts(library, monkeypatch):
-    monkeypatch.chdir(library.root.parent)
+    monkeypatch.chdir(library.root.parents[1])
     for text in "xxy":
         Path("make.sh").write_text(text)
-        library.built(build_command=["sh {conf_dir}/make.sh"])
+        assert library.built("cat ../../make.sh", build_command=["sh {conf_dir}/make.sh"]) == text
     for _ in range(2):
         git(library.root, "commit", "--allow-empty", "-m", "Change nothing")
         library.built(build_command="make VERSION={commit}")
@@ -134,12 +136,12 @@ def test_a_failure_is_not_kept_and_is_not_tried_again_by_the_same_command(librar
     for _ in range(2):
         with pytest.raises(util.ProcessError):
             library.built("exit 1", build_ignores=[])
-    assert (library.runs, list(library.root.parent.rglob("*.whl"))) == (1, [])
+    assert (library.runs, list(library.root.parents[1].rglob("*.whl"))) == (1, [])
 
 
 def test_the_least_recently_used_goes_when_the_cache_is_full(library):
     for tools, runs in zip("abacab", (1, 2, 2, 3, 3, 4), strict=True):
-        library.built(tools=tools, build_cache_gb=7e-9)  # each has three bytes
+        library.built(tools=tools, build_cache_gb=5e-9)  # each has two bytes
         assert library.runs == runs
         time.sleep(0.01)  # a file's time is no finer
 
@@ -171,15 +173,172 @@ def test_the_toolchain_is_its_compilers_its_packages_and_its_variables(tmp_path)
     assert len({first, digest(), *others}) == 4
 
 
-def test_a_header_in_an_editable_package_or_on_a_search_path_counts(tmp_path):
-    (info := tmp_path / "torch-2.dist-info").mkdir()
-    origin = {"url": (source := tmp_path / "my torch").as_uri(), "dir_info": {"editable": True}}
-    (info / "direct_url.json").write_text(json.dumps(origin))
-    source.mkdir()
-    for ways in (({}, [info]), ({"CUTLASS_DIR": str(source)}, [])):
-        before = loose_headers(*ways, but=())
-        (source / "a.h").write_text(str(ways))
-        assert before != loose_headers(*ways, but=()) != loose_headers(*ways, but=[source]) == []
+def test_a_header_or_library_from_outside_counts_when_it_changes_or_appears(library, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    (library.root / "link").symlink_to(tmp_path / "first")
+    library.write({"a.c": "#include <value.h>\nVALUE\n"})
+    command = f"cc -E -P -MMD -MF ../a.d -Ilink -isystem {tmp_path}/second a.c"
+    for folder, value, runs in [
+        ("second", 1, 1),
+        ("second", 1, 1),
+        ("second", 2, 2),
+        ("first", 3, 3),
+    ]:
+        (tmp_path / folder / "value.h").write_text(f"#define VALUE {value}\n")
+        assert (int(library.built(command)), library.runs) == (value, runs)
+    for value in (4, 5):
+        (tmp_path / "libvalue.a").write_text(f"value = {value};")  # a linker's script
+        command = f"ld -r -L{tmp_path} -lvalue -b binary a.c -o ../a.o && nm ../a.o"
+        assert f"{value} A value" in library.built(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat {}/cur/a.h",
+        "cat link/a.h",
+        "cat ../../cur/a.h",
+        "cd {}/cur; cat a.h",
+        "make -sf /dev/null --eval='a: ; cat $(realpath {}/cur/a.h)'",
+    ],
+)
+def test_a_link_outside_counts_when_it_is_repointed(library, tmp_path, command):
+    (library.root / "link").symlink_to(tmp_path / "cur")
+    twins = "mkdir 1 2; printf 1 > 1/a.h; printf 2 > 2/a.h"  # a shell gives both the same times
+    subprocess.run(twins, shell=True, cwd=tmp_path, check=True)
+    for version in "122":
+        (tmp_path / "cur").unlink(missing_ok=True)
+        (tmp_path / "cur").symlink_to(version)
+        assert library.built(command.format(tmp_path)) == version
+    assert library.runs == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "script", "runs"),
+    [
+        ("echo tests/*.py", "", 2),
+        ("find . -name '*.py'", "", 2),
+        ("git ls-files tests", "", 2),
+        (f"{sys.executable} -S setup.py", "import os; os.listdir('tests')", 2),
+        (f"{sys.executable} -S setup.py", "from os import walk as find; list(find('.'))", 1),
+        (f"{sys.executable} -S setup.py", "from os import walk as w; list(w('tests/a.py'))", 1),
+    ],
+    ids=["shell", "find", "git", "setup.py", "as find_packages", "as MANIFEST"],
+)
+def test_the_names_in_a_folder_count_if_the_build_lists_it(library, command, script, runs):
+    for name in "ab":
+        library.write({"setup.py": script, f"tests/{name}.py": ""})
+        library.built(command)
+    assert library.runs == runs
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("cc -fsanitize=address a.c && ASAN_OPTIONS=detect_leaks=0 ./a.out", 1),
+        ("mkdir half && ! printenv LD_PRELOAD", 2),
+    ],
+)
+def test_watching_breaks_no_build(library, command, runs):
+    if "sanitize" in command and b"/" not in subprocess.check_output(FIND_ASAN):
+        pytest.skip("needs libasan")
+    library.write({"a.c": "int main() {}"})
+    assert (library.built(f"{command} && cat src/a.h"), library.runs) == ("h", runs)
+
+
+FIND_ASAN = ["cc", "-print-file-name=libasan.so"]
+INSTALL = """
+import os, sys
+from asv import environment, repo
+from machmeter.asv_glue.project import load_config, load_plugins
+conf = load_plugins(load_config())
+for step in sys.argv[1:]:
+    os.system(f"{step}; printf , | tee -a ../built >> ../installed")
+    (env,) = environment.get_environments(conf, None)
+    env.create()
+    env.install_project(conf, found := repo.get_repo(conf), found.get_hash_from_name("HEAD"))
+"""
+
+
+@pytest.mark.slow
+def test_a_build_stays_through_commits_until_something_that_it_read_changes(tmp_path):
+    run = "python -S -c \"import os; os.system('{}')\"".format
+    build = f"sh {tmp_path}/make | tee -a {tmp_path}/built > {{build_cache_dir}}/a"
+    commands = {
+        "build_command": run(build),
+        "install_command": run(f"cat {{build_cache_dir}}/a >> {tmp_path}/installed"),
+    }
+    (project := Project(tmp_path, "", install=commands)).commit("Start", kernel="")
+    steps = [
+        "echo 'git status >&2; printf a' > ../make",
+        "git branch other; git commit --allow-empty -m Nothing; git gc",
+        "git tag b; echo 'printf $(git tag | tail -1)' > ../make",
+        "git tag c",
+    ]
+    project.run([sys.executable, "-c", INSTALL, *steps])
+    assert (tmp_path / "built").read_text() == ",a,,b,c"
+    assert (tmp_path / "installed").read_text() == ",a,a,b,c"
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("env -i /bin/cat src/a.h", "what cat reads cannot be watched"),
+        ("cat ../../a.h; chmod +x ../../a.h", "a.h changed meanwhile"),
+    ],
+)
+def test_a_build_whose_reads_are_not_known_is_not_kept(library, tmp_path, capsys, command, reason):
+    (tmp_path / "a.h").write_text("h")
+    assert (library.built(command), library.built(command), library.runs) == ("h", "h", 2)
+    assert reason in capsys.readouterr().err
+
+
+def test_a_watcher_that_sees_nothing_is_not_believed():
+    assert traced(lambda: subprocess.run("/bin/true", env={}), commands=1).blind
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("git describe --always", 2),
+        ("cat .git/HEAD", 2),
+        ("git rev-parse HEAD; git rev-parse --show-prefix; git submodule update; git ls-files", 1),
+    ],
+)  # fmt: skip
+def test_the_commit_counts_if_the_build_asks_git_for_it(library, command, runs):
+    for subject in "ab":
+        git(library.root, "commit", "--allow-empty", "-m", subject)
+        library.built(command)
+    library.built(command)
+    assert library.runs == runs
+
+
+SETUP = """
+import os, zipfile
+def setup(long_description, code=""):
+    with zipfile.ZipFile("../library.out/b.whl", "w") as wheel:
+        wheel.writestr("b.dist-info/METADATA", long_description)
+        wheel.writestr("b.py", code)
+with open("README.md") as file:
+    about = file.read()
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "runs"),
+    [
+        ("setup(long_description=about)", 1),
+        ("size = len(about); setup(long_description=about, code=str(size))", 2),
+        ("setup(long_description=about, code=os.popen('wc -c README.md').read())", 2),
+        ("setup(long_description=about, code=open('READ' + 'ME.md').read())", 2),
+    ],
+)
+def test_the_readme_counts_unless_it_only_describes_the_package(library, call, runs):
+    for text in ("Doubles.", "Doubles quickly."):
+        library.write({"setup.py": SETUP + call, "README.md": text})
+        library.built(f"{sys.executable} -S setup.py")
+    assert library.runs == runs
 
 
 @pytest.mark.skipif(not (shutil.which("ccache") and shutil.which("cc")), reason="needs ccache")

@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -15,6 +16,18 @@ from support import wait_for
 
 NAME = "toy.Scripted.track_seconds"
 BENCHMARKS = SCRIPTED.format(names=("ours",))
+PUBLISH_WHILE_A_COMMIT_IS_STORED = """
+from pathlib import Path
+from asv.commands.publish import Publish
+from asv.plugins.git import Git
+from machmeter.asv_glue.project import load_config, load_plugins
+late = min(Path(".asv/results").glob("*/*-*.json")).name[:8]
+files = {path: path.read_bytes() for path in Path(".asv/results").glob(f"*/{late}-*.json")}
+list(map(Path.unlink, files))
+Git.pull = lambda _: list(map(Path.write_bytes, files, files.values()))
+conf = load_plugins(load_config())
+Publish.run(conf)
+"""
 
 
 def stored(project):
@@ -66,17 +79,18 @@ def test_compare_says_what_else_has_changed(history):
 
 
 @pytest.mark.slow
-def test_runners_whose_memory_differs_a_little_share_a_line(history):
-    def lines():
-        done = subprocess.run([*ASV, "publish"], cwd=history.root, capture_output=True, text=True)
+def test_runners_whose_memory_differs_share_a_line_and_may_store_while_it_is_drawn(history):
+    def lines(command=(*ASV, "publish")):
+        done = subprocess.run(command, cwd=history.root, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        return json.loads((history.root / ".asv/html/index.json").read_text())["graph_param_list"]
+        index = json.loads((history.root / ".asv/html/index.json").read_text())
+        return sorted(index["graph_param_list"], key=str)
 
     before = lines()
     for ram, path in enumerate(history.root.glob(".asv/results/*/*-*.json"), 16_000_000):
         result = json.loads(path.read_text())
         path.write_text(json.dumps(result | {"params": result["params"] | {"ram": str(ram)}}))
-    assert lines() == before
+    assert lines([sys.executable, "-c", PUBLISH_WHILE_A_COMMIT_IS_STORED]) == before
 
 
 def test_the_preview_listens_on_loopback_alone(history, tmp_path):

@@ -1,6 +1,5 @@
 """Finds the line that matters in all that a failed build has printed."""
 
-import functools
 import os
 import re
 import sys
@@ -20,6 +19,7 @@ FIRST_OF = (
     r"^(?!subprocess\.)[\w.]*(Error|Exception): .+",
     r"^(?i:error): (?!subprocess-exited|metadata-generation|Failed (to )?build).+",
 )
+CAUSES: dict[tuple[str, str], str] = {}  # by commit and environment, to be stored with the results
 COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -31,10 +31,10 @@ class BuildFailed(util.ProcessError):
         self.cause = re.sub(r"^(\.\./)+", "", first_error(error).replace(f"{checkout}/", ""))
 
 
-@functools.cache
-def announce(commit: str, cause: str) -> None:
+def announce(commit: str, environment: str, cause: str) -> None:
     """asv's own log has all that the build printed. The gate has its own place for this."""
-    if GATE_VARIABLE not in os.environ:
+    if GATE_VARIABLE not in os.environ and (commit, environment) not in CAUSES:
+        CAUSES[commit, environment] = cause
         line = f"{commit[:8]} did not build: {cause}\n    To repeat it: {trial_of(commit)}"
         print(line, file=sys.stderr, flush=True)
 

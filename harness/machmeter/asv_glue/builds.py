@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +15,20 @@ import filelock
 import platformdirs
 from asv import util
 
-from machmeter.asv_glue.build_reads import file_that_names, files_opened
+from machmeter.asv_glue.build_reads import Files, Needs, file_that_names, files_of, needs_of
 from machmeter.asv_glue.toolchain import hashed
+from machmeter.asv_glue.watcher import traced
 from machmeter.core.errors import BadInput
+from machmeter.results.build_products import LONG_AGO
 from machmeter.results.commits import git
 from machmeter.results.files import wait_for_lock
 
 IGNORES = ("/docs/", "/tests/", "/benchmarks/", "/.github/", "/.machmeter/", "*.md")
 # A new file of another kind may be one that the build looked for, such as an optional header.
 NEVER_SOUGHT = (".py", ".md", ".rst", ".ipynb", ".yml", ".yaml", ".png", ".jpg", ".svg")
+BLAMES_THE_WATCHER = re.compile(r"watcher\.so|LD_PRELOAD|ASan runtime")
 GIGABYTES = 20
 SUBMODULE_MODE = "160000"
-Files = Mapping[str, str]  # each name's mode and hash in git
 _failures: dict[str, util.ProcessError] = {}  # asv comes back to a commit several times
 
 
@@ -39,11 +41,12 @@ class Build:
     toolchain: str
     run: Callable[[], None]
     """This runs the project's commands, which fill the output."""
+    start_afresh: Callable[[], None]
+    """This puts the checkout back as it was."""
 
-    def provide(self) -> None:
-        listed = git(self.checkout, "ls-files", "-z", "--stage").split("\0")[:-1]
-        files = {name: blob for blob, _, name in (each.partition("\t") for each in listed)}
-        ignored = self._ignored(files)
+    def provide(self) -> Needs | None:
+        """It gives what the output depends on beside the key, if that is known."""
+        ignored = self._ignored(files := files_of(self.checkout))
         source = [
             name if name in ignored else (name, blob)
             for name, blob in files.items()
@@ -51,32 +54,48 @@ class Build:
         ]
         key, cache = hashed(self.toolchain, self._commands(), source), Cache(self.conf)
         with cache.locked(key):
-            if cache.fetch(key, files, self.output):
-                return
+            if found := cache.fetch(key, self.checkout, self.output):
+                return found
             if (whole := hashed(key, files)) in _failures:
                 raise _failures[whole]
             try:
-                with files_opened(self.checkout, ignored) as opened:
-                    self.run()
+                needs = self._watched({name: files[name] for name in ignored})
             except util.ProcessError as error:
                 _failures[whole] = error
                 raise
+            if not any(self.output.iterdir()):  # the install builds, and that is not watched
+                return None
+            if isinstance(needs, str):
+                _say(f"the build is not kept, since {needs}")
+                return None
             if name := file_that_names(self.checkout.parent, self.output):
                 _say(f"the build is not kept, since {name} refers to the folder it was made in")
             else:
-                needs = {name: files[name] for name in sorted(opened) if not self._is_readme(name)}
                 cache.keep(key, needs, self.output)
+            return needs
+
+    def _watched(self, ignored: Files) -> Needs | str:
+        # git reads a file that is as new as its index, and setuptools-scm runs `git status`.
+        for name in ignored:
+            os.utime(self.checkout / name, (LONG_AGO, LONG_AGO), follow_symlinks=False)
+        git(self.checkout, "update-index", "-q", "--ignore-submodules", "--refresh")
+        given = self.conf.build_command  # asv's default has two
+        commands = 2 if given is None else len(given) if isinstance(given, list) else 1
+        try:
+            return needs_of(traced(self.run, commands), self.checkout, ignored, self.output)
+        except util.ProcessError as error:
+            if not BLAMES_THE_WATCHER.search(f"{error.stdout}{error.stderr}"):
+                raise
+        self.start_afresh()  # make would trust a half-written file
+        shutil.rmtree(self.output)
+        self.output.mkdir()
+        self.run()
+        return "it fails while it is watched"
 
     def _commands(self) -> list[object]:
         commands = str(self.conf.build_command)
-        scripts = map(Path, re.findall(r"\{conf_dir\}/([\w./-]+)", commands))
         commit = "{commit}" in commands and git(self.checkout, "rev-parse", "HEAD")
-        return [commands, commit, *(each.read_bytes() for each in scripts if each.is_file())]
-
-    def _is_readme(self, name: str) -> bool:
-        """Most builds read it, for the package's description."""
-        is_on_top = Path(name).parent in (Path(), Path(self.conf.repo_subdir))
-        return is_on_top and Path(name).name.lower() == "readme.md"
+        return [commands, commit, "{conf_dir}" in commands and Path.cwd()]
 
     def _ignored(self, files: Files) -> Collection[str]:
         patterns = getattr(self.conf, "build_ignores", IGNORES)
@@ -89,7 +108,7 @@ class Build:
 
 
 class Cache:
-    """An entry holds a build's output, and the ignored files that the build opened even so."""
+    """An entry holds a build's output, and what the build needed beside its key."""
 
     def __init__(self, conf: Any) -> None:
         self._folder = platformdirs.user_cache_path("machmeter") / "builds"
@@ -107,18 +126,19 @@ class Cache:
         finally:
             lock.release()
 
-    def fetch(self, key: str, files: Files, output: Path) -> bool:
+    def fetch(self, key: str, checkout: Path, output: Path) -> Needs | None:
         with self._contents():
             for entry in self._folder.glob(f"entries/{key}-*") if self._most_bytes else ():
-                if json.loads((entry / "needs.json").read_bytes()).items() <= files.items():
+                needs = Needs(*json.loads((entry / "needs.json").read_bytes()))
+                if needs.are_met(checkout):
                     shutil.copytree(entry / "output", output, symlinks=True, dirs_exist_ok=True)
                     os.utime(entry)
-                    return True
-        return False
+                    return needs
+        return None
 
-    def keep(self, key: str, needs: Files, output: Path) -> None:
-        """The newest stays, whatever its size. A build that fills no folder cannot be kept."""
-        if not (self._most_bytes and any(output.iterdir())):
+    def keep(self, key: str, needs: Needs, output: Path) -> None:
+        """The newest stays, whatever its size."""
+        if not self._most_bytes:
             return
         with self._contents():
             shutil.rmtree(partial := self._folder / "partial", ignore_errors=True)

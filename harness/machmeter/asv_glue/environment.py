@@ -9,8 +9,10 @@ import multiprocessing
 import os
 import shutil
 import sys
+from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -20,29 +22,34 @@ from packaging.utils import canonicalize_name
 
 from machmeter.asv_glue import leftovers, patches, publisher  # noqa: F401 (asv finds the publisher as a subclass)
 from machmeter.asv_glue.build_errors import BuildFailed, announce
+from machmeter.asv_glue.build_reads import Needs
 from machmeter.asv_glue.builds import Build
 from machmeter.asv_glue.installed_files import digest_of
 from machmeter.asv_glue.own_benchmarks import with_own_benchmarks
 from machmeter.asv_glue.project import take_turn
+from machmeter.asv_glue.spawner import end_early, start_early
 from machmeter.asv_glue.submodules import local_submodules
-from machmeter.asv_glue.toolchain import compiler_cache, hashed, loose_headers, name_of, toolchain
+from machmeter.asv_glue.toolchain import compiler_cache, hashed, name_of, toolchain
 from machmeter.core import METHOD_VERSION
+from machmeter.core.errors import BadInput
 from machmeter.core.places import PLACES_VARIABLE, Places
 from machmeter.results.asv_format import METHOD_AXIS
 from machmeter.results.build_products import clean_checkout, keep_links_within
-from machmeter.results.commits import leave_the_checkout_alone
+from machmeter.results.commits import git, leave_the_checkout_alone
 from machmeter.results.store import Store
 from machmeter.results.values import foreign_file
 from machmeter.runner.client import Installed
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-CALLER_PATHS, STAMP = "machmeter-caller.pth", "machmeter-builds.txt"
+CALLER_PATHS, STAMP = "machmeter-caller.pth", "machmeter-build.json"
+ALL_TAGS = ("--prune", "--no-recurse-submodules", "origin", "+refs/tags/*:refs/tags/*")
 
 
 def setup() -> None:
     """asv calls this when it loads the plugin."""
     leave_the_checkout_alone()
     patches.install()
+    os.environ.setdefault("PIP_DISABLE_PIP_VERSION_CHECK", "1")  # offline, it waits for a reply
 
 
 class SharedVirtualenv(Virtualenv):
@@ -56,7 +63,7 @@ class SharedVirtualenv(Virtualenv):
                 f"Python {python} cannot use the packages of {PYTHON_VERSION}, which runs asv"
             )
         super().__init__(conf, python, *arguments)
-        self._conf = conf
+        self._conf, self._has_installed = conf, False
         self._executable, self._project_name = sys.executable, canonicalize_name(conf.project)
         self.results_dir, self.launch_method = Path(conf.results_dir).resolve(), conf.launch_method
         self._tree = Path(conf.repo if Path(conf.repo).is_dir() else ".").resolve()
@@ -83,18 +90,17 @@ class SharedVirtualenv(Virtualenv):
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         self._refuse_damaged_results(commit_hash)
-        stamp = Path(self._path, STAMP)
-        ways = hashed(self._toolchain, conf.build_command, conf.install_command)
-        if not (stamp.exists() and stamp.read_text() == ways):
+        if not (self._has_installed or self._is_up_to_date()):
             self._set_installed_commit_hash(None)
-            stamp.write_text(ways)
+        self._has_installed = True
         # asv would find an earlier build there by its commit alone.
         shutil.rmtree(Path(self._path, "asv-build-cache"), ignore_errors=True)
         try:
             with patches.in_one_line():
                 super().install_project(conf, repo, commit_hash)
         except util.ProcessError as error:
-            announce(commit_hash, (failure := BuildFailed(error, self._build_root)).cause)
+            failure = BuildFailed(error, self._build_root)
+            announce(commit_hash, self.name, failure.cause)
             raise failure from None
 
     def install_package(self, wanted: str, name: str, repo: Any, commit_hash: str) -> None:
@@ -119,9 +125,18 @@ class SharedVirtualenv(Virtualenv):
                     f'"project": "{name}" in asv.conf.json; otherwise it needs another release'
                 )
 
+    def run(self, args: list[str], **options: Any) -> Any:
+        if args[1:2] == ["discover"]:
+            with patches.in_one_line():
+                start_early(self.installed())
+        return super().run(args, **options)
+
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
+        end_early()
         with patches.in_one_line(), patch.dict(os.environ, local_submodules(self._tree)):
             super().checkout_project(repo, commit_hash)
+            with suppress(BadInput):  # asv's clone would keep the tags that it was made with
+                git(Path(self._build_root), "fetch", *ALL_TAGS)
             clean_checkout(Path(self._build_root))
             keep_links_within(Path(self._build_root), self._tree)
 
@@ -161,6 +176,7 @@ class SharedVirtualenv(Virtualenv):
     def _uninstall_project(self) -> None:
         # asv's own command removes only a distribution that is named as the project is.
         self._set_installed_commit_hash(None)
+        Path(self._path, STAMP).unlink(missing_ok=True)
         if self._uninstall_command:
             super()._uninstall_project()
         leftovers.remove_project(self._site_packages, CALLER_PATHS)
@@ -168,20 +184,34 @@ class SharedVirtualenv(Virtualenv):
     def _build_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if not Path(build_dir).is_dir():  # a commit from before the project existed has n/a rows
             return
-        build = functools.partial(super()._build_project, repo, commit_hash, build_dir)
+        # asv asks git for this name, and the user's branches must not count as read by the build.
+        name = repo.get_decorated_hash(commit_hash, 8)
+        named = SimpleNamespace(get_decorated_hash=lambda *_: name)
+        build = functools.partial(super()._build_project, named, commit_hash, build_dir)
 
         def with_a_compiler_cache() -> None:
             added = compiler_cache(Path(self._path), os.environ | self.build_env_vars)
             with patch.dict(os.environ, added):
                 build()
 
-        Build(
+        needs = Build(
             conf=self._conf,
             checkout=Path(self._build_root),
             output=Path(self._global_env_vars["ASV_BUILD_CACHE_DIR"]),
             toolchain=self._toolchain,
             run=with_a_compiler_cache,
+            start_afresh=lambda: self.checkout_project(repo, commit_hash),
         ).provide()
+        if needs and not needs.history:  # only a new checkout would show a new tag
+            Path(self._path, STAMP).write_text(json.dumps([self._toolchain, needs]))
+
+    def _is_up_to_date(self) -> bool:
+        """Whether the build that an earlier command installed would come out the same now."""
+        try:
+            tools, needs = json.loads(Path(self._path, STAMP).read_bytes())
+            return tools == self._toolchain and Needs(*needs).are_met(Path(self._build_root))
+        except (OSError, ValueError, BadInput):
+            return False
 
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if Path(build_dir).is_dir():
@@ -195,8 +225,7 @@ class SharedVirtualenv(Virtualenv):
         variables, others = os.environ | self.build_env_vars, (self._project_name, "machmeter")
         # torch builds an extension for the GPU that it finds.
         settings = self._conf.repo_subdir, self._versions.get("gpu")
-        loose = loose_headers(variables, packages, but=(self._tree, Path(__file__)))
-        return hashed(settings, toolchain(variables, packages, but=others), loose)
+        return hashed(settings, toolchain(variables, packages, but=others))
 
     @functools.cached_property
     def _versions(self) -> dict[str, str]:

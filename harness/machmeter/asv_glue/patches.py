@@ -4,6 +4,7 @@ import atexit
 import errno
 import functools
 import http.server
+import itertools
 import json
 import logging
 import os
@@ -24,10 +25,11 @@ from asv.commands.publish import Publish
 from asv.console import log
 from asv.results import Results
 
-from machmeter.asv_glue.spawner import SuiteSpawner
+from machmeter.asv_glue.build_errors import CAUSES
+from machmeter.asv_glue.spawner import SuiteSpawner, end_early
 from machmeter.core.errors import BadInput
 from machmeter.core.text import printable_lines
-from machmeter.results.asv_format import AsvFile
+from machmeter.results.asv_format import BUILD_ERROR, AsvFile
 from machmeter.results.export import save
 from machmeter.results.files import replacing
 from machmeter.results.history import changes_between
@@ -56,7 +58,6 @@ def install() -> None:
         (Results, "rm", _remove_all),
         (util, "write_json", _write_in_one_step),
         (Compare, "print_table", _say_what_else_differs),
-        (Publish, "iter_results", _without_incidentals),
         (Publish, "run", _publish_or_say_why),
         (preview, "create_httpd", _listen_on_loopback),
     ):
@@ -81,8 +82,10 @@ def _run_suites_in_the_service(
     original: Original, benchmarks: Any, env: Any, **options: Any
 ) -> Any:
     if env.tool_name != "shared-virtualenv" or not any(n.endswith(SUFFIX) for n in benchmarks):
+        end_early()
         return original(benchmarks, env, **options)
     if cpus := (options.get("extra_params") or {}).get("cpu_affinity"):
+        end_early()
         os.sched_setaffinity(0, cpus)
     method = options["launch_method"] or env.launch_method
     asvs_own = functools.partial(runner.get_spawner, env, benchmarks.benchmark_dir, method)
@@ -115,6 +118,8 @@ def _save_to_the_logs(original: Original, results: Any, folder: str) -> None:
         original(results, scratch)
         (path,) = Path(scratch).glob("*/*.json")
         file = AsvFile.from_json(json.loads(path.read_bytes()))
+        if cause := CAUSES.get(file.place[1:]):
+            file.header[BUILD_ERROR] = cause
         save(Store(folder), path.relative_to(scratch), file, vars(results).get("removed", ()))
 
 
@@ -154,17 +159,21 @@ def _say_what_else_differs(original: Original, conf: Any, *commits: str, **optio
     return outcome
 
 
-def _without_incidentals(original: Original, *arguments: Any) -> Iterator[Any]:
-    for result in original(*arguments):
-        for name in INCIDENTAL:
-            result.params.pop(name, None)
-        yield result
-
-
 def _publish_or_say_why(original: Original, conf: Any, *arguments: Any, **options: Any) -> Any:
     _require_only_pages(Path(conf.html_dir))
+    read, readings = Publish.iter_results, list[list[Any]]()
+
+    def read_once(*arguments: Any) -> list[Any]:
+        """asv reads twice, and fails on a commit that another process has stored in between."""
+        if not readings:
+            readings.append(list(read(*arguments)))
+            for result, name in itertools.product(readings[0], INCIDENTAL):
+                result.params.pop(name, None)
+        return readings[0]
+
     try:
-        return original(conf, *arguments, **options)
+        with patch.object(Publish, "iter_results", read_once):
+            return original(conf, *arguments, **options)
     except OSError as error:
         # A failed copy of a folder lists a source, a target and a cause for each file.
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error

@@ -1,5 +1,6 @@
 """Answers asv's requests for a Suite's rows, and stores their records. asv runs the rest itself."""
 
+import atexit
 import json
 import math
 import platform
@@ -17,6 +18,19 @@ from machmeter.runner.client import Client, Installed
 
 # For this command: asv comes back to a commit for each of its interleaved rounds.
 _runs: dict[tuple[object, ...], str] = {}
+_early: list[tuple[Installed, Client]] = []
+
+
+def start_early(installed: Installed) -> None:
+    """The service imports the benchmarks while asv does, for the commit that is measured first."""
+    end_early()
+    _early.append((installed, Client(installed)))
+
+
+@atexit.register
+def end_early() -> None:
+    while _early:
+        _early.pop()[1].close()
 
 
 class SuiteSpawner(Spawner):
@@ -32,11 +46,10 @@ class SuiteSpawner(Spawner):
         asvs_own: Callable[[], Any],
     ) -> None:
         super().__init__(env, benchmarks.benchmark_dir)
-        self._client, self._store, self._asvs_own = (
-            Client(installed),
-            Store(env.results_dir),
-            asvs_own,
-        )
+        if _early and _early[0][0] != installed:
+            end_early()
+        self._client = _early.pop()[1] if _early else Client(installed)
+        self._store, self._asvs_own = Store(env.results_dir), asvs_own
         self._other: Any = None
         self._place = results.params["machine"], results.commit_hash, env.name
         self._planned = {

@@ -1,14 +1,12 @@
 """What a build depends on beside its source, and how its compilers come to use a cache."""
 
 import hashlib
-import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from asv import util
 from packaging.utils import canonicalize_name
@@ -26,8 +24,6 @@ TRIPLET = f"{os.uname().machine}-linux-gnu"
 HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", f"{TRIPLET}-gcc", f"{TRIPLET}-g++")
 TOOLS = (*HOST_COMPILERS, "ld", "nvcc", "cmake", "rustc")
 NAMING_TOOLS = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "NVCC_CCBIN", "PYTORCH_NVCC")
-SEARCH_PATHS = re.compile(r"PYTHONPATH|CPATH|.*(INCLUDE|CUTLASS).*")
-COMPILED_AGAINST = (".h", ".hh", ".hpp", ".cuh", ".inl", ".inc", ".pxd", ".a", ".so")
 # A script's first line names its environment, and bytecode comes and goes.
 NOT_CONTENT = re.compile(rb"^(\.\./.*|.*\.pyc,.*)\n", re.MULTILINE)
 
@@ -54,31 +50,6 @@ def toolchain(variables: Mapping[str, str], packages: Iterable[Path], but: Colle
             if each.suffix in METADATA and name_of(each) not in but
         ),
     )
-
-
-def loose_headers(
-    variables: Mapping[str, str], packages: Iterable[Path], but: Collection[Path]
-) -> list[object]:
-    """Those that change with no installer's record: in editable packages and on search paths."""
-    named = (value for name, value in variables.items() if SEARCH_PATHS.fullmatch(name))
-    folders = {Path(each) for value in named for each in value.split(os.pathsep) if each}
-    for file in filter(Path.exists, (each / "direct_url.json" for each in packages)):
-        if (origin := json.loads(file.read_bytes())).get("dir_info", {}).get("editable"):
-            folders.add(Path(unquote(urlsplit(origin["url"]).path)))
-    return [
-        (str(path), (found := path.stat()).st_size, found.st_mtime_ns)
-        for folder in sorted(each.resolve() for each in folders)
-        if not any(each.is_relative_to(folder) or folder.is_relative_to(each) for each in but)
-        for path in sorted(_headers_in(folder))
-    ]
-
-
-def _headers_in(folder: Path) -> Iterator[Path]:
-    """A checkout may also hold git's data and a virtualenv, which are large."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [] if "pyvenv.cfg" in names else [f for f in folders if f[0] != "."]
-        paths = (Path(parent, name) for name in names if name.endswith(COMPILED_AGAINST))
-        yield from filter(Path.is_file, paths)
 
 
 def name_of(metadata: Path) -> str:

@@ -134,7 +134,9 @@ def _for_tests(tests: Sequence[Path], selection: Sequence[str]) -> Templates:
     found = list_tests(Tests(FilesOfTests([Path.cwd()], paths), selection), paths).tests
     broken = [each for each in found if "::" not in each]
     advice = f"pytest cannot collect {printable(', '.join(broken))} here.\n" * bool(broken)
-    advice += f"Tests with a check: {len(found) - len(broken)}. Look at the new files"
+    count = len(found) - len(broken)
+    advice += "Warning: no selected test is known to call machmeter.check.\n" * (not count)
+    advice += f"Tests with a check: {count}. Look at the new files"
     texts = {"paths": paths, "options": list(selection)}
     values = {name: json.dumps(each, ensure_ascii=False) for name, each in texts.items()}
     ceilings = {"ceilings.py": dict(_texts("benchmarks"))["ceilings.py"]}
