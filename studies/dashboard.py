@@ -21,8 +21,8 @@ from tabulate import tabulate
 
 from machmeter.asv_glue.project import load_config
 from machmeter.report.overview import Project, write_overview
+from machmeter.results.changes import search
 from machmeter.results.commits import Repository
-from machmeter.results.history import load_tracks
 from machmeter.results.record import Record
 from machmeter.results.store import Store
 from studies.made_up_history import Edit, write_history
@@ -54,8 +54,8 @@ def build(folder: Path) -> tuple[float, float]:
     """Returns the seconds, and the most memory in MB that this process has held."""
     start, conf = time.perf_counter(), load_config()
     repository, results = Repository(conf), Store(conf.results_dir)
-    tracks = load_tracks(results, repository, repository.on_branches())
-    write_overview(folder, Project(conf.project, repository.branches, results.benchmarks()), tracks)
+    found = search(results, repository, repository.on_branches())
+    write_overview(folder, Project(conf.project, repository.branches, results.benchmarks()), found)
     return time.perf_counter() - start, resource.getrusage(
         resource.RUSAGE_SELF
     ).ru_maxrss * 1.024e-3

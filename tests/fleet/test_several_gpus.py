@@ -33,7 +33,10 @@ ON_A_GPU = """
 def test_a_new_gpu_measures_the_previous_commit_and_settle_narrows_a_range(tmp_path):
     project = Project(tmp_path, SCRIPTED.format(names=("ours",)) + ON_A_GPU)
     first, second = project.commit("First", scripted_kernel(ours=1e-3)), project.commit("Second")
-    slower, last = project.commit("Slower", scripted_kernel(ours=1.02e-3)), project.commit("Last")
+    kernel = scripted_kernel(ours=1.02e-3)
+    slower, broken = project.commit("Slower", kernel), project.commit("Broken", "not Python (")
+    project.commit("Mended", kernel)
+    last = project.commit("Last")
     scratch = Scratch(
         folder=str(tmp_path / "job"),
         commits=[second],
@@ -42,11 +45,14 @@ def test_a_new_gpu_measures_the_previous_commit_and_settle_narrows_a_range(tmp_p
         settings={"env_dir": str(project.root / ".asv/env")},
     )
     project.run(job.command_for(scratch, pending=[Commit(first, "")]), LANDS_ON="a")
-    said, _ = project.machmeter("run", f"{last}^!", "-b", "ours", LANDS_ON="b")
+    project.write("chosen", f"{broken}\n{last}\n")
+    said, _ = project.machmeter("run", "HASHFILE:chosen", "-b", "ours", status=2, LANDS_ON="b")
     assert f"it measures {second[:8]} too: 1 row." in said
+    assert re.search(r"failed .* the build failed: SyntaxError", said)
 
-    said, _ = project.machmeter("settle", LANDS_ON="c")
+    said, errors = project.machmeter("settle", LANDS_ON="c")
     assert re.search(rf"{slower[:8]} Slower .* \+2\.0%", said)
+    assert broken[:8] not in errors
     records = [project.records(each) for each in (first, second, slower, last)]
     assert ["".join(r["card"]["uuid"] for r in each) for each in records] == ["a", "abc", "c", "bc"]
     (one,), (two,), (three,), (four,) = ({r["files"] for r in each} for each in records)

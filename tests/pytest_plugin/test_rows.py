@@ -8,6 +8,7 @@ import pytest
 
 from asv_project import QUICK_IMPORT, Project
 from commands import machmeter, run_module
+from machmeter.cli.init import files_for
 
 # The library lies at the top, where pytest would import the working tree's for every commit.
 INSTALL = {
@@ -238,3 +239,12 @@ def test_init_refuses_tests_that_give_no_row(tmp_path, arguments, cause):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     assert cause in machmeter("init", *arguments, cwd=tmp_path, status=2).stderr
     assert not (tmp_path / "benchmarks").exists()
+
+
+def test_init_warns_if_only_a_broken_file_may_have_a_check(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").touch()
+    (tmp_path / "test_unbuilt.py").write_text("from unbuilt import check")
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    monkeypatch.chdir(tmp_path)
+    _, advice = files_for("", "", "torch", "", [tmp_path / "test_unbuilt.py"])
+    assert "Warning: no selected test is known to call machmeter.check" in advice

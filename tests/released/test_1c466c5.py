@@ -12,8 +12,8 @@ import pytest
 from asv.results import iter_results
 
 from commands import machmeter
+from histories import example_history_of
 from machmeter.results.rows import rows_of
-from support import ROOT
 
 from . import surface
 
@@ -56,15 +56,6 @@ def test_the_corpus_keeps_each_kernel_on_its_side():
     today = surface.corpus()
     for verdict, names in released("corpus").items():
         assert set(names) <= set(today[verdict])
-
-
-def example_history_of(release, folder):
-    """A clone whose example history is as that release stored it."""
-    if subprocess.run(["git", "cat-file", "-e", release], cwd=ROOT).returncode:
-        pytest.skip("this checkout lacks the commits that were measured")
-    subprocess.run(["git", "clone", "--quiet", "--shared", "-n", ROOT, folder], check=True)
-    subprocess.run(["git", "checkout", "-q", release, "example-history"], cwd=folder, check=True)
-    return folder / "example-history"
 
 
 def times_by_asv(folder):

@@ -9,12 +9,17 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from asv.graph import GraphSet
 from studies.made_up_history import AUTHOR, MACHINE, write_history
 
 import histories
 from commands import machmeter
 from histories import BROKEN_BUILD, COMMITS, NAME, NEW_DRIVER, NEW_GPU, SKIPPED, SUBJECT, WRONG
+from machmeter.asv_glue.project import load_config
+from machmeter.asv_glue.publisher import Overview
 from machmeter.asv_glue.selection import selected_rows
+from machmeter.results.changes import search
+from machmeter.results.commits import Repository
 from machmeter.results.rows import SUFFIX
 from machmeter.results.store import Store
 
@@ -192,3 +197,15 @@ def test_a_gpu_that_is_always_throttled_still_shows_its_steps(tmp_path):
     write_history(tmp_path, list("012345"), 1, ("ours",), edit)
     said = machmeter("report", "--changes", "--only=size1", cwd=tmp_path).stdout
     assert re.search(r"\+(99|100)\.\d%.*the GPU was throttled", said)
+
+
+def test_the_pages_take_the_changes_that_run_has_found(tmp_path, monkeypatch):
+    commits = write_history(tmp_path, ["One", "Two"], 1)
+    monkeypatch.chdir(tmp_path)
+    conf, store = load_config(), Store(".asv/results")
+    conf.searched = search(store, Repository(conf), commits)
+    monkeypatch.delattr("machmeter.results.changes.find_changes")
+    (pages := tmp_path / conf.html_dir).mkdir()
+    (pages / "index.html").touch()
+    Overview.publish(conf, None, store.benchmarks(), GraphSet(), dict.fromkeys(commits, 0))
+    assert "size1" in (pages / "overview/index.html").read_text()

@@ -1,43 +1,53 @@
-"""The history of our kernels' tuning, as asv stored it on H100s."""
+"""The history of our kernels' tuning, as release 0.1 stored it on H100s."""
 
 import json
-import subprocess
 
 import pytest
 from asv.results import iter_results
 from benchmarks.contraction import TccgCold
 
 from commands import machmeter
+from histories import example_history_of
 from machmeter.results.rows import SUFFIX, rows_of
 from support import ROOT
 
-FOLDER = ROOT / "example-history"
-FIRST = "9d8fd868"
+CCSD = "abcdef-dega-gfbc-float16"
 
 
-def report(*arguments):
-    if subprocess.run(["git", "cat-file", "-e", FIRST], cwd=ROOT, capture_output=True).returncode:
-        pytest.skip("this checkout lacks the commits that were measured")
-    return json.loads(machmeter("report", "--format=json", *arguments, cwd=FOLDER).stdout)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return example_history_of("1c466c5", tmp_path_factory.mktemp("example"))
 
 
-def test_every_point_has_asvs_time_and_the_record_that_gave_it():
+def report(folder, *arguments):
+    return json.loads(machmeter("report", "--format=json", *arguments, cwd=folder).stdout)
+
+
+@pytest.mark.usefixtures("folder")  # which skips without the commits
+def test_todays_example_shows_a_slowdown_and_its_repair():
+    steps = steps_of(report(ROOT / "example-history", "--changes", "--only=dega"), CCSD)
+    assert any(
+        c["blame"] == "commit" and c["undone_by"] for c in steps.values() if c["kind"] == "slower"
+    )
+
+
+def test_every_point_has_asvs_time_and_the_record_that_gave_it(folder):
     by_asv = {}
-    for result in iter_results(str(FOLDER / "results")):
+    for result in iter_results(str(folder / "results")):
         for name in result.get_all_result_keys():
             params = result.get_result_params(name)
             values = result.get_result_value(name, params)
             for row, value in zip(rows_of(name, params), values, strict=True):
                 by_asv[result.commit_hash, *row.key] = value
     by_records = {}
-    for path in FOLDER.glob("results/records/*/*.jsonl"):
+    for path in folder.glob("results/records/*/*.jsonl"):
         for record in map(json.loads, path.read_text().splitlines()):
             key = tuple(record[name] for name in ("commit", "benchmark", "case", "implementation"))
             by_records[key] = record
 
     reported = {
         (row["commit"], row["benchmark"] + SUFFIX, row["case"], row["implementation"]): row
-        for row in report("--history")
+        for row in report(folder, "--history")
         if row["status"] == "ok"
     }
     assert reported.keys() == {key for key, value in by_asv.items() if value and value > 0}
@@ -49,21 +59,23 @@ def test_every_point_has_asvs_time_and_the_record_that_gave_it():
             assert row["tflops"] == pytest.approx(record["flops"] / by_asv[key] / 1e12)
 
 
-def test_rows_keep_their_classs_order_though_early_commits_have_only_some():
-    rows = report("--only", "TccgCold")
+def test_rows_keep_their_classs_order_though_early_commits_have_only_some(folder):
+    rows = report(folder, "--only", "TccgCold")
     assert [(row["case"], row["implementation"]) for row in rows] == [
         (case.label, name) for case in TccgCold.cases for name in TccgCold.implementations
     ]
 
 
-def test_no_cold_row_is_above_the_gpus_ceiling():
-    shares = [row["ceiling_share"] for row in report() if row["cache"] == "cold" and row["seconds"]]
+def test_no_cold_row_is_above_the_gpus_ceiling(folder):
+    shares = [
+        row["ceiling_share"] for row in report(folder) if row["cache"] == "cold" and row["seconds"]
+    ]
     assert max(shares) == pytest.approx(0.964325)  # ceilings.Memory sets the peak
 
 
 @pytest.fixture(scope="module")
-def changes():
-    return report("--changes")
+def changes(folder):
+    return report(folder, "--changes")
 
 
 def steps_of(changes, case):
@@ -84,7 +96,7 @@ def test_no_step_of_another_library_is_blamed_on_a_commit(changes):
 
 
 def test_the_slowdown_with_another_grid_is_the_commits_though_the_gpu_changed_too(changes):
-    steps = steps_of(changes, "abcdef-dega-gfbc-float16")
+    steps = steps_of(changes, CCSD)
     slower, repair = steps["36d00e14"], steps["c418f0fa"]
     assert slower["change"] == pytest.approx(0.166, abs=0.003)
     assert (slower["blame"], repair["blame"], slower["causes"]) == ("commit", "commit", [])
@@ -100,7 +112,6 @@ def test_with_the_same_launch_on_another_gpu_it_cannot_tell(changes):
     assert steps["a7557a4f"]["undone_by"]  # the row is faster now than before it
 
 
-@pytest.mark.usefixtures("changes")
-def test_a_repair_that_may_be_the_gpus_is_not_stated_as_a_fact():
-    table = machmeter("report", "--changes", "--only=ab-acd-dbc", cwd=FOLDER).stdout
+def test_a_repair_that_may_be_the_gpus_is_not_stated_as_a_fact(folder):
+    table = machmeter("report", "--changes", "--only=ab-acd-dbc", cwd=folder).stdout
     assert "until 3cf44fdd, unless the setup made that difference" in table

@@ -82,6 +82,8 @@ def fleet(tmp_path_factory):
         record.card = replace(record.card, uuid=GPUS[is_moved])
         if (case, name) == ("size1", "ours") and is_moved:
             factor, kernel = 1.2, replace(kernel, code="new", grid=(66, 1, 1))
+        if (case, name) == ("size6", "ours") and is_moved:
+            factor, kernel = 1, replace(kernel, code="new")
         if (case, name) == ("size3", "ours"):
             record.host_seconds = 4e-5 if place >= 4 else 2e-5
         if (case, name) == ("size3", "torch") and place >= 2:
@@ -93,7 +95,7 @@ def fleet(tmp_path_factory):
         return replace(record, seconds=record.seconds * factor, kernels=(kernel,))
 
     root = tmp_path_factory.mktemp("fleet")
-    commits = write_history(root, [f"Edit {i}" for i in range(12)], 5, ("torch", "ours"), edit)
+    commits = write_history(root, [f"Edit {i}" for i in range(12)], 6, ("torch", "ours"), edit)
     history = histories._history(root, commits)
     history.url, history.short = publish(root), [commit[:8] for commit in commits]
     return history
@@ -493,7 +495,7 @@ def test_the_cards_the_table_and_the_comparison_give_the_cause_that_report_gives
         for each in reported
         if each["figure"] == "time"
         and each["commit"] == fleet.commits[MOVED]
-        and each["change"] > 0
+        and each["kind"] != "faster"
     ]
     assert {each["blame"] for each in steps} == {"commit", "undecided", "other"}
     page = visit(fleet.url)
@@ -510,6 +512,7 @@ def test_the_cards_the_table_and_the_comparison_give_the_cause_that_report_gives
         assert table[name]["change_commit"] == step["commit"] * (step["blame"] == "commit")
     assert "matmul: other machine code, grid 132×1×1 → 66×1×1" in table["size1 ours"]["notes"]
     assert compared["size2 ours"]["verdict"] == "slower, cause unclear"
+    assert compared["size6 ours"]["verdict"] == "unclear"
     assert (
         compared["size3 ours"]["verdict"],
         compared["size3 ours"]["notes"][: len(SAME_CODE)],

@@ -112,6 +112,22 @@ def test_the_blame_follows_the_evidence(gpus, before, after, blame, causes):
     assert bool(step.command) == (blame == "undecided")
 
 
+@pytest.mark.parametrize(
+    ("gpus", "time", "code", "found"),
+    [
+        ("a a b b", 0.98, NEW, [("slower", "undecided")]),
+        ("a a c c", 1 / 0.96, NEW, [("unclear", "undecided")]),
+        ("a a c c", 1 / 0.96, OLD, []),
+        ("a ac c c", 1 / 0.96, NEW, [("slower", "commit")]),
+        ("a ac c c", 1, NEW, []),
+    ],
+)
+def test_new_code_on_a_new_gpu_is_open_until_one_gpu_has_run_both(gpus, time, code, found):
+    changes = changes_of(gpus, [1, 1, time, time], {"kernels": OLD}, {"kernels": code})
+    assert [(c.kind, c.blame) for c in changes] == found
+    assert all(c.is_pressing and bool(c.command) == (c.blame == "undecided") for c in changes)
+
+
 def test_a_librarys_row_is_never_a_commits_fault_unless_the_build_failed():
     times = [1, 1, 1.2, 1.2]
     assert summary(changes_of("a a a a", times, after={"kernels": NEW}, own=False)) == [

@@ -1,7 +1,6 @@
 """Results as releases stored them. Add a folder for a new format; never edit an old one."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import torch
 from asv.results import iter_results
 
+from histories import example_history_of
 from machmeter import copy2d_case, matmul_case, sweep
 from machmeter.core import Job
 from machmeter.implementations import find
@@ -101,7 +101,7 @@ def test_a_message_with_a_file_name_that_is_not_unicode_is_read_back(tmp_path):
 
 
 def test_the_stream_timers_old_name_is_no_change_of_timer(tmp_path):
-    stored = store.Store(shutil.copytree(ROOT / "example-history/results", tmp_path / "results"))
+    stored = store.Store(example_history_of("1c466c5", tmp_path) / "results")
     assert b'"method": "gated"' in stored.read(*stored.log_names(commit="62cedef2"))
     (results,) = results_of(stored, "62cedef2")
     assert {record.method for record in results.records()} == {"graph", "stream", "host", None}

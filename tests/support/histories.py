@@ -1,15 +1,18 @@
-"""Two made-up histories with everything that a report must show."""
+"""Two made-up histories with everything that a report must show, and the real ones of releases."""
 
 import json
 import math
 import random
+import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pytest
 from studies.made_up_history import KERNEL, MACHINE, write_history
 
 from commands import machmeter
 from machmeter.results.record import NO_CAUSE
+from support import ROOT
 
 SUBJECT = """=1+1 </script><img src=x onerror=alert(1)> <a href="//x.test">a</a> | *b* é"""
 NAME = "@<i>ours</i> & 'co'"
@@ -41,6 +44,15 @@ def copy_to_another_machine(root, commit, name):
     target.mkdir()
     for path in (source / "machine.json", *source.glob(f"{commit[:8]}-*")):
         (target / path.name).write_text(path.read_text().replace(f'"{MACHINE}"', f'"{name}"'))
+
+
+def example_history_of(release, folder):
+    """A clone whose example history is as that release stored it."""
+    if subprocess.run(["git", "cat-file", "-e", release], cwd=ROOT).returncode:
+        pytest.skip("this checkout lacks the commits that were measured")
+    subprocess.run(["git", "clone", "--quiet", "--shared", "-n", ROOT, folder], check=True)
+    subprocess.run(["git", "checkout", "-q", release, "example-history"], cwd=folder, check=True)
+    return folder / "example-history"
 
 
 def eventful(root):

@@ -7,7 +7,6 @@ from asv.publishing import OutputPublisher
 
 from machmeter.asv_glue.cost_graphs import add_cost_graphs
 from machmeter.results.commits import Repository
-from machmeter.results.history import load_tracks
 from machmeter.results.store import Store
 
 LAST_LINK = '<li id="nav-li-graphdisplay">'
@@ -30,14 +29,18 @@ class Overview(OutputPublisher):
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
         # The import is here because every asv command loads this module.
         from machmeter.report.overview import Project, write_overview
+        from machmeter.results.changes import search
 
         # `revisions` holds the commits in the range that is being published.
         repository = Repository(conf)
-        shown = repository.on_branches() & revisions.keys()
-        tracks = load_tracks(Store(conf.results_dir), repository, only=shown)
+        searched = getattr(conf, "searched", None) or search(  # `machmeter run` brings its own
+            Store(conf.results_dir), repository, repository.on_branches() & revisions.keys()
+        )
         project = Project(conf.project, repository.branches, benchmarks, conf.show_commit_url)
-        write_overview(Path(conf.html_dir, "overview"), project, tracks)
-        add_cost_graphs(conf.html_dir, tracks, benchmarks, graphs, revisions)
+        write_overview(Path(conf.html_dir, "overview"), project, searched)
+        add_cost_graphs(
+            conf.html_dir, [track for track, _ in searched], benchmarks, graphs, revisions
+        )
         index = Path(conf.html_dir, "index.html")
         page = index.read_text(encoding="utf-8")
         page = page.replace(LAST_LINK, OUR_LINK + LAST_LINK).replace(ON_FAILURE, TO_OVERVIEW)

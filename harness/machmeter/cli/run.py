@@ -1,29 +1,36 @@
 """`machmeter run` registers this machine, runs asv, publishes, and says what changed."""
 
+import io
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import typer
+from asv import console, util
 from asv.config import Config
 
-from machmeter.asv_glue.project import ASV, load_config, register_machine
+from machmeter.asv_glue.project import ASV, load_config, load_plugins, register_machine
 from machmeter.cli import options
 from machmeter.core.catalogue import catalogue
+from machmeter.core.errors import Failed
 from machmeter.fleet.here import measure_previous_commits
 from machmeter.report.progress import Progress
 from machmeter.report.run_log import RunLog
 from machmeter.results.commits import Repository
 from machmeter.results.files import require_room, wait_for_lock
-from machmeter.results.history import load_tracks
 from machmeter.results.record import Record
 from machmeter.results.store import Store
 from machmeter.runner.processes import process_tree, wait_watching
+
+if TYPE_CHECKING:
+    from machmeter.results.changes import Searched
 
 MOST_CHANGES = 20
 
@@ -55,22 +62,19 @@ def run(context: typer.Context, isolated: options.Isolated = False) -> None:
         file = undo.enter_context(logged.open("wb", buffering=0))
         with Progress("Rows measured", stderr=False) as progress:
             log = RunLog(file, progress, lambda commit: repository.commit(commit).subject, **shown)
-            status = _run_asv(["run", "--record-samples", *arguments], store, log, progress)
+            status = _run_asv(arguments, store, log, progress)
         print(*log.summary(), sep="\n")
-        published = None
-        if not is_trial and store.asv_names():
+        if has_results := not is_trial and store.asv_names():
             measure_previous_commits(conf, log.records)
-            published = _run_asv(["publish"], store, log, progress)
-            _print_changes(store, repository, log.records)
+            _publish(conf, store, repository, log)
     print(f"\nLog:     {logged.resolve()}")
-    if published is not None:
+    if has_results:
         print(f"Results: {store.folder.resolve()}; `machmeter report` prints them")
-    if published == 0:
         print(f"Pages:   {Path(conf.html_dir).resolve()}, with overview/index.html")
         print(f"To view them: {Path(sys.executable).with_name('asv')} preview --browser")
     if status != 0:
         print("The run had failures; the log describes each.")
-    raise typer.Exit(status or (0 if is_trial else 1 if published is None else published))
+    raise typer.Exit(status or int(not (is_trial or has_results)))
 
 
 def _run_asv(arguments: list[str], store: Store, log: RunLog, progress: Progress) -> int:
@@ -95,29 +99,48 @@ def _run_asv(arguments: list[str], store: Store, log: RunLog, progress: Progress
         show()
         progress.update()
 
-    with process_tree([*ASV, *arguments], stdin=None, stdout=subprocess.PIPE) as asv:
+    command = [*ASV, "run", "--record-samples", *arguments]
+    with (
+        ExitStack() as afterwards,  # even after an interruption, the relay ends before its log
+        process_tree(command, stdin=None, stdout=subprocess.PIPE) as asv,
+    ):
         (relaying := threading.Thread(target=relay, daemon=True)).start()
+        afterwards.callback(relaying.join)
         wait_watching(asv, watch)
-    relaying.join()
     if asv.returncode not in (0, 2):  # with 2, asv went on to the end
         print(*log.last_lines, sep="\n")
     return asv.returncode
 
 
-def _print_changes(store: Store, repository: Repository, measured: Sequence[Record]) -> None:
+def _publish(conf: Any, store: Store, repository: Repository, log: RunLog) -> None:
+    """It runs in this process, so that one search serves both the last table and the pages."""
+    from asv.commands.publish import Publish
+
+    from machmeter.results.changes import search  # the step detector is slow to import
+
+    conf.searched = search(store, repository, on_branches := repository.on_branches())
+    _print_changes(conf.searched, on_branches, log.records)
+    multiprocessing.set_start_method("fork", force=True)  # asv's pool then imports nothing again
+    try:
+        with redirect_stdout(said := io.StringIO()):
+            console.log.enable()
+            Publish.run(load_plugins(conf), pull=False)
+    except util.UserError as error:
+        raise Failed(str(error)) from None
+    log.add_line(said.getvalue())
+
+
+def _print_changes(searched: "Searched", on_branches: set[str], measured: list[Record]) -> None:
     if not (rows := {each.job.key for each in measured if each.status != "skipped"}):
         return
-    from machmeter.report.changes import print_changes  # the step detector is slow to import
-    from machmeter.results.changes import find_changes
+    from machmeter.report.changes import print_changes
 
     places = {(each.machine, each.environment) for each in measured}
     commits, found, caveats = {each.commit for each in measured}, [], []
-    on_branches, benchmarks = repository.on_branches(), store.benchmarks()
     if others := commits - on_branches:
         caveats.append(f"{min(others)[:8]} is off the branch's line; see `machmeter gate`.")
-    for track in load_tracks(store, repository, only=on_branches):
+    for track, changes in searched:
         if (track.machine, track.environment) in places:
-            changes = find_changes(track, repository.branches, benchmarks)
             found += [  # a commit that did not build has no records, but the one that mends it has
                 c
                 for c in changes.found

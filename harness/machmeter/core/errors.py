@@ -1,5 +1,6 @@
 """The outcomes that callers tell apart."""
 
+import re
 from collections.abc import Collection
 
 from machmeter.core.text import printable
@@ -64,6 +65,14 @@ class BadDeclaration(BadInput):
 
 
 OUTCOMES = (WrongResult, LeftOut, Unavailable, Failed, BadInput)
+
+
+def is_a_misfit(error: BaseException) -> bool:
+    """Whether a call's arguments did not fit the function's signature, in Python or pybind11."""
+    # Python has no error of its own for this.
+    signs = "unexpected keyword|positional argument|required keyword|multiple values for"
+    found = re.search(f"{signs}|incompatible function arguments", str(error))
+    return isinstance(error, TypeError) and bool(found)
 
 
 def one_line(error: BaseException) -> str:

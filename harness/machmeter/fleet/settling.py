@@ -24,6 +24,8 @@ class Settling:
         self._machine, self._rounds, self._everything = machine, rounds, everything
         self._gave_a_time: dict[tuple[Key, Commit], bool] = {}
         """This holds what has been tried."""
+        self._unbuilt: set[tuple[str, str]] = set()
+        """This holds the environment and the hash of each stored commit that did not build."""
         self._versions: dict[Key | None, str] = {}
         """This holds asv's version of each row in today's suite."""
 
@@ -39,7 +41,7 @@ class Settling:
     def settle(self, sought: Sequence[Change]) -> list[Change]:
         """Returns the changes that now lie where those did."""
         bounds = {(c.record.job.key, each) for c in sought for each in self._span(c)[1:]}
-        self._list_the_suite(self._span(sought[0])[0])
+        self._list_the_suite(max(self._span(sought[0]), key=lambda c: self._builds(sought[0], c)))
         for row in {RowName.of(c.record.job.key) for c in sought if not self._is_runnable(c)}:
             print(f"machmeter: today's suite lacks {row.text} as it was", file=sys.stderr)
         changes = list(sought)
@@ -64,14 +66,17 @@ class Settling:
         key, (first, *between, last) = change.record.job.key, self._span(change)
         ends = [each for each in (first, last) if change.step or change.blame == "undecided"]
         untried = [each for each in (*ends, *between) if (key, each) not in self._gave_a_time]
+        untried = [each for each in untried if self._builds(change, each)]
         if not all(self._gave_a_time.get((key, each), True) for each in ends):
             return ()  # as when this machine lacks the row's library
         if ends := [each for each in ends if each in untried]:
             return tuple(ends)
-        # A commit that does not build is stepped over.
         untried.sort(key=lambda each: abs(between.index(each) - (len(between) - 1) / 2))
         # asv lists the benchmarks at a commit that builds, and the branch's newest may not.
         return (*[first] * (change.kind == "failed"), untried[0]) if untried else ()
+
+    def _builds(self, change: Change, commit: Commit) -> bool:
+        return (change.record.environment, commit.hash) not in self._unbuilt
 
     def _measure(self, commits: Sequence[Commit], batch: Sequence[Change]) -> None:
         jobs = [each.record.job for each in batch]
@@ -117,6 +122,9 @@ class Settling:
         return [each for each in tracks if each.machine == self._machine]
 
     def _changes(self, tracks: Sequence[Track]) -> list[Change]:
+        self._unbuilt = {
+            (t.environment, c.hash) for t in tracks for c in t.commits if c.hash not in t.built
+        }
         branches, listed = self._repository.branches, self._store.benchmarks()
         return [each for track in tracks for each in find_changes(track, branches, listed).found]
 

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import sys
 import sysconfig
 import traceback
@@ -11,11 +10,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from machmeter.core.errors import is_a_misfit
 from machmeter.core.files_of_tests import FilesOfTests
 from machmeter.implementations.origins import HARNESS, origin_of
-
-# Python has no error of its own for a call that does not fit a signature.
-MISFIT = re.compile(r"unexpected keyword|positional argument|required keyword|multiple values for")
 
 
 def commits_folder() -> str:
@@ -81,7 +78,7 @@ def lack_behind(error: BaseException | None) -> str:
     if isinstance(error, ImportError):
         package = sys.modules.get((error.name or "").partition(".")[0])
         return f"in this commit, {str(error).partition(' (')[0]}" * _is_the_commits(package)
-    return f"in this commit, {error}" * bool(MISFIT.search(str(error)))
+    return f"in this commit, {error}" * is_a_misfit(error)
 
 
 def forget(tests: FilesOfTests) -> None:

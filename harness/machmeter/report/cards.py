@@ -13,18 +13,11 @@ Card = list[Change]  # these share their blame, and their commit or range of com
 
 
 def sections_of(changes: Sequence[Change]) -> dict[str, list[Card]]:
-    """In each, the card with the greatest loss comes first."""
-    sections = {
-        name: [change for group in groups for change in group]
-        for name, groups in words.leading(changes).items()
-    }
-    sections["repaired"] = [
-        c for c in changes if c.undone_by and c.blame == "commit" and c.step and c.step.log > 0
-    ]
-    return {
-        name: sorted(cards_of(found), key=lambda card: -sum(map(_loss, card)))
-        for name, found in sections.items()
-    }
+    """In each, the greatest loss comes first, and after the losses the greatest gain."""
+    sections = defaultdict(list)
+    for change in changes:
+        sections[_section_of(change)].append(change)
+    return {name: sorted(cards_of(found), key=_rank) for name, found in sections.items()}
 
 
 def cards_of(changes: Iterable[Change]) -> list[Card]:
@@ -66,6 +59,24 @@ def by_row(changes: Iterable[Change], places: Mapping[str, int]) -> Mapping[Key,
             }
         )
     return found
+
+
+def _section_of(change: Change) -> str:
+    """One that is left out of every section is still in the list of all changes."""
+    is_loss = change.step and change.step.log > 0
+    if change.undone_by:
+        return "repaired" if is_loss and change.blame == "commit" else ""
+    if not change.figure:
+        return "" if change.kind == "recovered" else "wrong"
+    if change.blame != "commit":
+        return "conditions" if change.blame == "other" else "undecided"
+    # The return from one slow point is no gain.
+    is_return = change.repairs and change.repairs.commit == change.previous
+    return "slower" if is_loss else "" if is_return else "faster"
+
+
+def _rank(card: Card) -> tuple[float, float]:
+    return -sum(map(_loss, card)), -sum(each.weight for each in card)
 
 
 def _where(change: Change) -> str:

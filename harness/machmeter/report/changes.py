@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +18,6 @@ FIELDS = (
     *("kernels", "message", "undone_by", "previous_commit", "unmeasured", "command"),
     *("blame", "figure", "before_bytes", "after_bytes"),
 )
-SECTIONS = ("wrong", "slower", "undecided", "faster", "conditions")
 
 
 def print_changes(changes: Sequence[Change], style: str, caveats: Sequence[str]) -> None:
@@ -68,9 +66,8 @@ def notes_on(change: Change) -> list[str]:
     notes += filter(None, (change.message, change.kernels))
     if change.step and (flags := DISTURBANCES.intersection(change.record.flags)):
         notes.append(f"the GPU was {' and '.join(sorted(flags))}")
-    notes += ["at one pace of the host"] * bool(
-        change.figure == "time" and change.record.pace_seconds
-    )
+    if change.figure == "time" and change.record.pace_seconds:
+        notes.append("at one pace of the host")
     if change.unmeasured and change.previous and change.blame != "other":
         notes.append(f"any of the {change.unmeasured + 1} commits since {change.previous.short}")
     if change.repairs:
@@ -83,35 +80,6 @@ def notes_on(change: Change) -> list[str]:
     if change.remaining and (left := f"{change.remaining:+.1%}") != size_of(change):
         notes.append(f"{left} is left")
     return notes
-
-
-def by_commit(changes: Iterable[Change]) -> list[list[Change]]:
-    groups = defaultdict(list)
-    for change in changes:
-        groups[change.commit.hash].append(change)
-    return list(groups.values())
-
-
-def leading(changes: Sequence[Change]) -> dict[str, list[list[Change]]]:
-    """What still holds, by commit, with the weightiest commit first."""
-    sections = defaultdict(list)
-    for change in changes:
-        if not change.undone_by:
-            sections[_section_of(change)].append(change)
-    return {
-        name: sorted(by_commit(sections[name]), key=lambda group: -sum(c.weight for c in group))
-        for name in SECTIONS
-    }
-
-
-def _section_of(change: Change) -> str:
-    if not change.step:
-        return "" if change.kind == "recovered" else "wrong"
-    if change.blame != "commit":
-        return "conditions" if change.blame == "other" else "undecided"
-    # The return from one slow point is no gain.
-    is_return = change.repairs and change.repairs.commit == change.previous
-    return "slower" if change.step.log > 0 else "" if is_return else "faster"
 
 
 def _values(change: Change) -> tuple[Any, ...]:

@@ -40,6 +40,7 @@ TERMS = {
     "is left": "later commits took back a part of the step, and this much remains.",
     "cause unclear": "the GPU, driver, a library or the timer changed along with the code. "
     "Measuring both commits on one GPU tells them apart.",
+    "unclear": "the kernels changed along with the GPU, whose own difference may hide a step.",
     "not by a commit": "the row is another library's, or the project's files were the same, or one "
     "GPU measured both commits and saw no change.",
     "wrong": "the result differed from the reference's by more than rounding, so it has no time.",

@@ -21,7 +21,7 @@ from machmeter.report import changes as words
 from machmeter.report.curves import figure_of, lines_of
 from machmeter.report.tables import stored_fields
 from machmeter.results import steps
-from machmeter.results.changes import SMALL, find_changes
+from machmeter.results.changes import SMALL, Changes, Searched
 from machmeter.results.commits import Commit
 from machmeter.results.history import Series, Track, was_ever_run
 from machmeter.results.metrics import Rater, model_of
@@ -68,7 +68,7 @@ class Table:
         )
 
 
-def write_overview(folder: Path, project: Project, tracks: Sequence[Track]) -> None:
+def write_overview(folder: Path, project: Project, searched: Searched) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for source in (*PAGE.iterdir(), PLOTLY):
         if source.name.endswith((".css", ".js")):
@@ -90,15 +90,17 @@ def write_overview(folder: Path, project: Project, tracks: Sequence[Track]) -> N
         "graph_link": _graph_link,
         "history_link": _history_link,
     }
-    files = ["index.html", *(f"track-{number}.html" for number in range(1, len(tracks)))]
-    pages = dict(zip(files, tracks, strict=False))
+    files = ["index.html", *(f"track-{number}.html" for number in range(1, len(searched)))]
+    pages = {file: track for file, (track, _) in zip(files, searched, strict=False)}
     for number, file in enumerate(files):
-        content = _page(folder, number, tracks[number], project) if tracks else {}
+        content = _page(folder, number, project, *searched[number]) if searched else {}
         page = environment.get_template("overview.html").render(content, pages=pages)
         (folder / file).write_text(page, encoding="utf-8")
 
 
-def _page(folder: Path, number: int, track: Track, project: Project) -> dict[str, Any]:
+def _page(
+    folder: Path, number: int, project: Project, track: Track, changes: Changes
+) -> dict[str, Any]:
     rater = Rater(track)
     places = rater.places
     by_case = defaultdict(list)
@@ -108,7 +110,6 @@ def _page(folder: Path, number: int, track: Track, project: Project) -> dict[str
     groups = sorted(by_case.values(), key=_place_on_page)
     rows = list(itertools.chain(*groups))
     shown = [rater.records(series)[0] for series in rows]
-    changes = find_changes(track, project.branches, project.benchmarks)
 
     histories = {}
     for index, group in enumerate(groups):

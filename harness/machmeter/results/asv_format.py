@@ -7,6 +7,7 @@ from typing import Any, Self
 from machmeter.results.rows import RowName, rows_of
 
 METHOD_AXIS = "timing method"  # asv stores it among the versions, and draws a line for each
+BUILD_ERROR = "build_error"  # our own key in the header of a commit that did not build
 BY_ROW = ("result", "samples", "stats_")  # these columns hold a list, with an item for each row
 SKIPPED: dict[str, Any] = {"result": math.nan}  # asv stores the same for a row that is not selected
 Columns = dict[str, Any]

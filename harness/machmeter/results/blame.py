@@ -6,7 +6,7 @@ from machmeter.core.flags import DISTURBANCES
 from machmeter.core.kernels import are_known_to_differ
 from machmeter.results.clocks import OFF_PACE
 from machmeter.results.history import changes_between, other_setup
-from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.record import Record
 
 Blame = Literal["commit", "other", "undecided"]
 AUTOTUNER = "another choice of kernel by the same code"
@@ -22,7 +22,7 @@ class Attribution(NamedTuple):
 
 def of_a_status(old: Record | None, new: Record) -> Attribution:
     """A failed build fails a vendor's row too."""
-    if NO_CAUSE in (new.message, old and old.message):
+    if new.is_lost or (old and old.is_lost):
         return Attribution()
     if new.has_failed and new.earlier and (causes := changes_between(new.earlier[-1], new)):
         return Attribution("other", causes)  # the same commit was right before those
@@ -42,17 +42,26 @@ def within_a_setup(old: Record, new: Record) -> Attribution:
     return Attribution("other", (AUTOTUNER if is_retuned else UNRECORDED,))
 
 
-def across_setups(old: Record, new: Record, is_bridged: bool, *, is_on_host: bool) -> Attribution:
-    """`is_bridged` says that one setup also measured both commits, and did not show the change."""
+def across_setups(old: Record, new: Record, *, is_bridged: bool, is_large: bool) -> Attribution:
+    """`is_bridged` says that one setup also measured both commits, and did not show the change.
+
+    `is_large` says that it is more than two GPUs of one model differ by.
+    """
     if not (causes := other_setup(old, new)):
         return within_a_setup(old, new)
     if is_bridged or _is_the_same_code(old, new):
         return Attribution("other", causes)
     # Any library may be the compiler or choose the kernel, and another model needs other code.
     is_rebuilt = {**old.versions, "driver": ""} != {**new.versions, "driver": ""}
-    if are_known_to_differ(old.kernels, new.kernels) and not (is_rebuilt or is_on_host):
+    if is_large and not is_rebuilt and are_known_to_differ(old.kernels, new.kernels):
         return Attribution()
     return Attribution("undecided", causes)
+
+
+def may_hide_a_step(old: Record, new: Record) -> bool:
+    """The commit changed the kernels, and another GPU's offset may cancel what that cost."""
+    is_moved = old.gpu != new.gpu and not _is_the_same_code(old, new)
+    return is_moved and are_known_to_differ(old.kernels, new.kernels)
 
 
 def _other_load(old: Record, new: Record) -> tuple[str, ...]:

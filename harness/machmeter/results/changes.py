@@ -13,14 +13,17 @@ import numpy as np
 from machmeter.core.kernels import differences
 from machmeter.results import blame, steps
 from machmeter.results.blame import Attribution, Blame
-from machmeter.results.commits import Commit
+from machmeter.results.commits import Commit, Repository
 from machmeter.results.compare import least_change
-from machmeter.results.history import Series, Track, was_ever_run
+from machmeter.results.history import Series, Track, load_tracks, other_setup, was_ever_run
 from machmeter.results.points import SCALES, Figure, Points, comparable, points_of
-from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.record import Record
 from machmeter.results.rows import Key, rows_of
+from machmeter.results.store import Store
 
-Kind = Literal["wrong", "failed", "vanished", "slower", "faster", "more", "less", "recovered"]
+Kind = Literal[
+    "wrong", "failed", "vanished", "slower", "faster", "more", "less", "recovered", "unclear"
+]
 KINDS: dict[str, Kind] = {
     "wrong": "wrong",
     "error": "failed",
@@ -28,6 +31,7 @@ KINDS: dict[str, Kind] = {
     "ok": "recovered",
 }
 UNLISTED = "the suite no longer has this row"
+HIDDEN = "no step shows, but the GPUs' difference may hide one"
 SMALL = 0.02  # a row that might not show this much gets a caveat
 NEAR = 20  # this many points on each side of a step are kept, to show it
 
@@ -55,14 +59,14 @@ class Change:
     causes: tuple[str, ...]
     message: str = ""
     undone_by: Commit | None = None
+    figure: Figure | None = None
+    kernels: str = ""
 
     # Only a step has these.
-    figure: Figure | None = None
     step: Shift | None = None
     near: tuple[Sequence[float], Sequence[float]] = ((), ())
     is_single_point: bool = False
     """It rests on one run of the newest commit."""
-    kernels: str = ""
     is_undone_in_doubt: bool = False
     """The step that undid it may be the GPU's, a library's or the timer's."""
     remaining: float | None = None
@@ -80,7 +84,8 @@ class Change:
     @property
     def weight(self) -> float:
         """Halving a time weighs as much as doubling it, and any other cost as much as 1%."""
-        return 1 if not self.step else abs(self.step.log) if self.figure == "time" else 0.01
+        of_time = self.step if self.figure == "time" else None
+        return abs(of_time.log) if of_time else 0.01 if self.figure else 1
 
     @property
     def is_open(self) -> bool:
@@ -128,15 +133,22 @@ class Changes:
         return said
 
 
+Searched = list[tuple[Track, Changes]]
+
+
+def search(store: Store, repository: Repository, only: Iterable[str]) -> Searched:
+    """Each track of these commits, with its changes."""
+    tracks, benchmarks = load_tracks(store, repository, only), store.benchmarks()
+    return [(each, find_changes(each, repository.branches, benchmarks)) for each in tracks]
+
+
 def find_changes(
     track: Track, branches: Mapping[str, Sequence[Commit]], benchmarks: Mapping[str, Any]
 ) -> Changes:
     """Each branch is searched apart. What two share is given once, as the first of them has it."""
     listed = {row.key for name, b in benchmarks.items() for row in rows_of(name, b["params"])}
-    changes, found = (
-        Changes(least_visible=(least := dict[Key, float]())),
-        dict[tuple[object, ...], Change](),
-    )
+    changes, found = Changes(), dict[tuple[object, ...], Change]()
+    least = changes.least_visible
     for name, commits in branches.items():
         branch = _Branch(name, commits, track)
         rows = {key: branch.part_of(each) for key, each in track.series.items()}
@@ -150,6 +162,7 @@ def find_changes(
                 seen = steps.find_steps(points, usual, scale.threshold)
                 own += _followed(list(branch.of_figure(figure, records, points, seen)))
                 if figure == "time":
+                    own += branch.of_hidden_steps(records, points, seen.unseen)
                     # Stored seconds are noisier than those at one pace.
                     unpaced = steps.USUAL_NOISE["host"] * bool(records[-1].pace_seconds)
                     changes.noise.setdefault(key, max(seen.noise, unpaced))
@@ -178,9 +191,9 @@ class _Branch:
         last: Record | None = None
         built, troubles = last, list[Change]()
         for record in _without_lost_builds(series):
-            is_lost, commit = record.message == NO_CAUSE, self._commits[self._places[record.commit]]
+            is_lost, commit = record.is_lost, self._commits[self._places[record.commit]]
             for each in troubles * (not is_lost):
-                if each.message == NO_CAUSE or each.record.status != record.status:
+                if each.record.is_lost or each.record.status != record.status:
                     each.undone_by = commit
                     troubles.remove(each)
             old = last if is_lost or record.status == "ok" else built
@@ -202,7 +215,7 @@ class _Branch:
     def of_figure(
         self, figure: Figure, records: Series, points: Points, seen: steps.Steps
     ) -> Iterator[Change]:
-        places, setups, floor = points.places, points.setups, SCALES[figure].floor
+        places, setups, scale = points.places, points.setups, SCALES[figure]
         found = [(each, True) for each in seen.across] + [(each, False) for each in seen.within]
         cuts = sorted({0, *(step.at for step, _ in found), places[-1] + 1})
         for step, is_across in sorted(found, key=lambda each: each[0].at):
@@ -212,7 +225,8 @@ class _Branch:
             i, j = pairs[0] if is_across else (alike or pairs)[-1]
             old, new = records[i], records[j]
             if is_across:
-                why = blame.across_setups(old, new, bool(alike), is_on_host=figure == "host time")
+                is_large = abs(step.size) > math.log1p(scale.offset) + 3 * step.error
+                why = blame.across_setups(old, new, is_bridged=bool(alike), is_large=is_large)
             else:
                 why = blame.within_a_setup(old, new)
             kinds: tuple[Kind, Kind] = (
@@ -221,16 +235,27 @@ class _Branch:
             change = self._change(kinds[step.size > 0], old, new, why)
             start, at, end = np.searchsorted(places, cuts[cuts.index(step.at) - 1 :][:3])
             level = points.logs[at:end][setups[at:end] == setups[j]].mean()
-            before, after = (math.exp(each) - floor for each in (level - step.size, level))
-            if SCALES[figure].is_a_count:
-                before, after = (SCALES[figure].read(each) or 0 for each in (old, new))
+            before, after = (math.exp(each) - scale.floor for each in (level - step.size, level))
+            if scale.is_a_count:
+                before, after = (scale.read(each) or 0 for each in (old, new))
             change.figure, change.step = figure, Shift(before, after, step.size, step.error)
             sides = step.levelled[start:at][-NEAR:], step.levelled[at:end][:NEAR]
             change.near = tuple(np.exp(each[~np.isnan(each)]).tolist() for each in sides)
-            is_repeated = at + 1 < len(records) or new.earlier or SCALES[figure].is_a_count
+            is_repeated = at + 1 < len(records) or new.earlier or scale.is_a_count
             change.is_single_point = not is_repeated and why.blame != "other"
             change.kernels = differences(old.kernels, new.kernels)
+            if is_across and why.blame == "commit" and scale.offset and old.gpu != new.gpu:
+                change.message = f"the GPU changed too, so this may be off by {scale.offset:.0%}"
             yield change
+
+    def of_hidden_steps(self, timed: Series, points: Points, unseen: list[int]) -> Iterator[Change]:
+        for first in np.searchsorted(points.places, unseen):
+            old, new = timed[first - 1], timed[first]
+            if blame.may_hide_a_step(old, new) and (causes := other_setup(old, new)):
+                change = self._change("unclear", old, new, Attribution("undecided", causes))
+                change.figure, change.message = "time", HIDDEN
+                change.kernels = differences(old.kernels, new.kernels)
+                yield change
 
     def _change(self, kind: Kind, old: Record | None, new: Record, why: Attribution) -> Change:
         start, place = self._places[old.commit] if old else None, self._places[new.commit]
@@ -247,10 +272,10 @@ class _Branch:
 
 def _without_lost_builds(series: Series) -> Iterator[Record]:
     """A row begins when it first runs. A failed build before that fails even a row that skips."""
-    has_run = any(each.status != "skipped" and each.message != NO_CAUSE for each in series)
+    has_run = any(each.status != "skipped" and not each.is_lost for each in series)
     if not has_run:
         return iter(series[-1:])
-    return itertools.dropwhile(lambda r: r.status == "skipped" or r.message == NO_CAUSE, series)
+    return itertools.dropwhile(lambda r: r.status == "skipped" or r.is_lost, series)
 
 
 def _followed(changes: list[Change]) -> list[Change]:

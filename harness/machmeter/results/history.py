@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from machmeter.results.commits import Commit, Repository
-from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.record import Record
 from machmeter.results.rows import Key, rows_of
 from machmeter.results.store import LISTING, Store
 from machmeter.results.values import results_in
@@ -22,6 +22,8 @@ class Track:
     environment: str
     commits: list[Commit] = field(default_factory=list)
     series: dict[Key, Series] = field(default_factory=dict)
+    built: set[str] = field(default_factory=set)
+    """The hashes of those of its commits that did build."""
 
 
 def load_tracks(store: Store, repository: Repository, only: Iterable[str]) -> list[Track]:
@@ -40,19 +42,21 @@ def load_tracks(store: Store, repository: Repository, only: Iterable[str]) -> li
                     each.commit, each.subject, each.samples = commit.hash, commit.subject, ()
                     each.machine, each.environment = place
                 track.series.setdefault(record.job.key, []).append(record)
+                if not record.is_lost:
+                    track.built.add(commit.hash)
     listing = store.benchmarks() if store.read(LISTING) else {}
     listed = [row.key for name, each in listing.items() for row in rows_of(name, each["params"])]
     for track in tracks.values():
         keys = dict.fromkeys(key for key in (*listed, *track.series) if key in track.series)
         found = {key: _with_jobs(track.series[key]) for key in keys if key}
-        track.series = _without_mended_builds(found, track.commits)
+        track.series = _without_mended_builds(found, track)
     return [track for track in reversed(tracks.values()) if track.series]
 
 
 def was_ever_run(series: Series) -> bool:
     """A build that failed some time ago does not count, as it fails even the rows that skip."""
     return series[-1].status != "skipped" or any(
-        record.status != "skipped" and record.message != NO_CAUSE for record in series
+        record.status != "skipped" and not record.is_lost for record in series
     )
 
 
@@ -97,13 +101,13 @@ def other_setup(old: Record, new: Record) -> tuple[str, ...]:
     return *changes_between(old, new), *[f"GPU {old.gpu[:8]} → {new.gpu[:8]}"] * bool(is_moved)
 
 
-def _without_mended_builds(rows: dict[Key, Series], commits: list[Commit]) -> dict[Key, Series]:
+def _without_mended_builds(rows: dict[Key, Series], track: Track) -> dict[Key, Series]:
     """A failed build fails even unselected rows, and no later run may come to clear those."""
-    built = {each.commit for series in rows.values() for each in series if each.message != NO_CAUSE}
+    commits, built = track.commits, track.built
     last = max((place for place, each in enumerate(commits) if each.hash in built), default=0)
     mended = {each.hash for each in commits[:last]} - built
     for series in rows.values():
-        while series and series[-1].message == NO_CAUSE and series[-1].commit in mended:
+        while series and series[-1].commit in mended:
             series.pop()
     return {key: series for key, series in rows.items() if series}
 

@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from machmeter.results.asv_format import AsvFile, Columns, is_skipped
-from machmeter.results.record import NO_CAUSE, Record, job_named
+from machmeter.results.asv_format import BUILD_ERROR, AsvFile, Columns, is_skipped
+from machmeter.results.record import BUILD_FAILED, NO_CAUSE, Record, job_named
 from machmeter.results.rows import Key, RowName
 
 
@@ -47,8 +47,9 @@ def records_behind(
 ) -> dict[RowName, Record]:
     """A record for each of a Suite's rows in the file that was selected, with the file's time."""
     recorded, found = _records_of(file, by_folder, machines), {}
+    lost = BUILD_FAILED + error if (error := file.header.get(BUILD_ERROR)) else NO_CAUSE
     for row, cells in file.rows.items():
-        if row.key and (record := _record_behind(row.key, cells, recorded[row.key])):
+        if row.key and (record := _record_behind(row.key, cells, recorded[row.key], lost)):
             is_ok, low = record.status == "ok", cells.get("stats_q_25")
             found[row] = replace(
                 record,
@@ -75,13 +76,13 @@ def _records_of(
     return found
 
 
-def _record_behind(key: Key, cells: Columns, recorded: list[Record]) -> Record | None:
+def _record_behind(key: Key, cells: Columns, recorded: list[Record], lost: str) -> Record | None:
     """A wrong answer stands in place of any older time, even if its run ended before asv saved."""
     recorded.sort(key=lambda record: record.time)
     if cells["result"] is None:
         failures = [record for record in recorded if record.has_failed]
         job = recorded[-1].job if recorded else job_named(*key)
-        return failures[-1] if failures else Record(job=job, status="error", message=NO_CAUSE)
+        return failures[-1] if failures else Record(job=job, status="error", message=lost)
     if is_skipped(cells):
         return next((each for each in reversed(recorded) if each.status == "skipped"), None)
     if not (rounds := _rounds_behind(cells, [each for each in recorded if each.status == "ok"])):

@@ -1,6 +1,7 @@
 """Turns a row's records into the points that are searched for steps, for each of its figures."""
 
 import itertools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -45,6 +46,8 @@ class Scale(NamedTuple):
     """This is added to each figure, as a large share of next to nothing is no cost."""
     is_a_count: bool = False
     """It is exact, and the same on each GPU of a model."""
+    offset: float = 0
+    """Two machines with one model of GPU may differ by this share."""
 
 
 def _spilt_bytes(record: Record) -> int | None:
@@ -52,8 +55,10 @@ def _spilt_bytes(record: Record) -> int | None:
 
 
 SCALES: dict[Figure, Scale] = {
-    "time": Scale(lambda record: record.seconds, THRESHOLD),
-    "host time": Scale(lambda record: record.host_seconds or None, 0.2, 2e-6 / 0.2),
+    "time": Scale(lambda record: record.seconds, THRESHOLD, offset=0.08),
+    "host time": Scale(
+        lambda record: record.host_seconds or None, 0.2, 2e-6 / 0.2, offset=math.inf
+    ),
     "extra memory": Scale(lambda record: record.extra_bytes, 0.05, 2**16 / 0.05, is_a_count=True),
     "spills": Scale(_spilt_bytes, 0.05, 1, is_a_count=True),
 }
@@ -87,7 +92,7 @@ def comparable(series: Series) -> Series:
 
 def points_of(timed: Series, figure: Figure) -> tuple[Series, Points] | None:
     """The records that have the figure and a point for each, unless there is nothing to search."""
-    read, _, floor, is_a_count = SCALES[figure]
+    read, _, floor, is_a_count, _ = SCALES[figure]
     records = [each for each in timed if read(each) is not None]
     values = np.array([read(each) for each in records], float)
     if (

@@ -15,6 +15,7 @@ from machmeter.core.measurement import Reading
 
 FORMAT = 1
 NO_CAUSE = "no result: the build failed, or the process died"
+BUILD_FAILED = "the build failed: "  # the line that matters follows
 Status = Literal["ok", "wrong", "skipped", "error"]
 
 _DERIVED = (
@@ -107,6 +108,11 @@ class Record(Reading):
     @property
     def has_failed(self) -> bool:
         return self.status in ("wrong", "error")
+
+    @property
+    def is_lost(self) -> bool:
+        """It failed with its whole commit or process, which says nothing of this row."""
+        return self.message == NO_CAUSE or self.message.startswith(BUILD_FAILED)
 
     @property
     def is_put_off(self) -> bool:

@@ -49,6 +49,8 @@ class Steps(NamedTuple):
     """The same setups measured both sides of these."""
     across: list[Step]
     """These come with a change of setup."""
+    unseen: list[int]
+    """No step was found at these places, but a setup's offset could have cancelled one."""
     noise: float
     """The newest timer's deviation between processes, as a share of the figure."""
     least_visible: float
@@ -93,7 +95,8 @@ def find_steps(points: Points, usual: Noises = USUAL_NOISE, threshold: float = T
             noise, peers = scatter, (gpus == gpus[-1]).sum()
     error = noise * math.sqrt(max(peers, 2) / max(peers - 1, 1))
     least = math.expm1(least_change(STANDARD_ERRORS_IF_NEWEST * error, threshold) + 2 * error)
-    return Steps(within, across, noise, least)
+    shown = {at for step in across for at in range(step.earliest, step.latest + 1)}
+    return Steps(within, across, sorted({*np.flatnonzero(blind).tolist()} - shown), noise, least)
 
 
 def least_between(noise: float) -> float:
@@ -165,9 +168,7 @@ def _stretches(logs: Array, part: Indices, noise: float) -> Iterator[Indices]:
         elif len(window) == 2:
             yield from np.split(window, 2)
         else:
-            from ruptures import (
-                KernelCPD,
-            )  # it takes over a second, which a first run need not wait
+            from ruptures import KernelCPD  # it takes over a second, and a first run needs none
 
             ends = KernelCPD(kernel="linear", min_size=1).fit(scaled).predict(pen=PENALTY)
             yield from np.split(window, ends[:-1])
@@ -183,6 +184,6 @@ def _noise_about(stretches: Sequence[Array], usual: float) -> float:
 
 @functools.cache
 def _low_chi_square(freedom: int) -> float:
-    from scipy import stats
+    from scipy import special  # scipy.stats takes three times as long to import
 
-    return float(stats.chi2.ppf(0.05, freedom))
+    return float(special.chdtri(freedom, 0.95))

@@ -21,7 +21,7 @@ from machmeter.core.errors import BadInput
 from machmeter.core.flags import FAILED_LATER, WRONG_EARLIER
 from machmeter.results.asv_format import AsvFile, Columns, is_skipped
 from machmeter.results.migration import records_behind
-from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.record import Record
 from machmeter.results.rows import RowName
 from machmeter.results.store import RECORDS, REMOVALS, SAVES, Store, log_for
 
@@ -211,4 +211,4 @@ def _is_another_run(old: Record, new: Record) -> bool:
 
 
 def _is_an_error(record: Record | None) -> bool:
-    return record is not None and record.status == "error" and record.message != NO_CAUSE
+    return record is not None and record.status == "error" and not record.is_lost

@@ -3,7 +3,6 @@
 import faulthandler
 import inspect
 import os
-import re
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -19,6 +18,7 @@ from machmeter.core.errors import (
     TooLarge,
     Unavailable,
     WrongResult,
+    is_a_misfit,
     one_line,
 )
 from machmeter.core.flags import BAD_DECLARATION, CANNOT_CALL, NOT_IN_COMMIT, TOO_LARGE
@@ -38,10 +38,6 @@ OUTCOMES: dict[type[Exception], tuple[Status, tuple[str, ...]]] = {
     BadDeclaration: ("error", (BAD_DECLARATION,)),
     ImpossibleRate: ("error", ("above peak",)),
 }
-MISMATCH = re.compile(
-    r"unexpected keyword|missing \d+ required|positional arguments? but|multiple values for"
-    r"|incompatible function arguments"  # pybind11's
-)
 Attempt = Callable[..., Record]  # as `attempt`
 
 
@@ -95,11 +91,10 @@ def attempt(
 
 def _is_a_mismatch(error: Exception) -> bool:
     """Whether a function refused its arguments before any of the commit's code had run."""
-    if not (isinstance(error, TypeError) and (places := Places.given())):
+    if not (is_a_misfit(error) and (places := Places.given())):
         return False
     files = (os.path.realpath(each.filename) for each in traceback.extract_tb(error.__traceback__))
-    has_entered = any(each.startswith(places.site_packages) for each in files)
-    return bool(MISMATCH.search(str(error))) and not has_entered
+    return not any(each.startswith(places.site_packages) for each in files)
 
 
 def record_of(job: Job, status: Status, **outcome: Any) -> Record:

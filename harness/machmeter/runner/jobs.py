@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from dataclasses import replace
 from machmeter.core import Implementation, Job, Operation
 from machmeter.core.errors import Failed
 from machmeter.core.flags import FAILED_AFTER_OTHERS, TOO_LARGE, WRONG_AFTER_OTHERS
-from machmeter.gpu import arena
+from machmeter.gpu import arena, cupti
 from machmeter.gpu.device import choose_device, timing_stream
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.results.record import Record
@@ -92,6 +93,7 @@ class Runner:
     def _serve(self, job: Job, names: tuple[object, ...], in_arena: bool) -> Record:
         if not self._residue:
             gc.freeze()  # or each collection would walk all of torch
+            cupti.attachment.ends_left = math.inf  # a worker that has lost too much is replaced
         residue = self._residue = self._residue or Residue()
 
         def watched(job: Job, find: Find, operation: Operation | None = None) -> Record:

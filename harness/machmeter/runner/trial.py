@@ -79,7 +79,8 @@ class Trial:
     """Holds memory and global settings until `close`. It exists only if validation passed.
 
     With `overhead`, the figure is the host's time in the call, not the device's. A row that
-    `is_tracked` is measured at every commit, so it is spared the probes that cause compilations.
+    `is_tracked` is measured at every commit, so it is spared the probes that cause compilations,
+    and its kernels' machine code is noted.
     """
 
     def __init__(
@@ -98,7 +99,7 @@ class Trial:
             raise ValueError(f"{implementation.name} does not implement {case.operation}")
         self._device = choose_device(device)
         check_conditions(cache, self._device, sustained)
-        self._case, self._implementation = case, implementation
+        self._case, self._implementation, self._is_tracked = case, implementation, is_tracked
         self._cache, self._overhead, self._sustained = cache, overhead, sustained
         if sustained and (overhead or implementation.synchronises):
             raise Unavailable("it is timed by the host's clock, and sustained is about the GPU")
@@ -153,7 +154,9 @@ class Trial:
                 flags += (ZEROS,)
             call, reset = first.call, self._validator.reset
             uses_cupy = self._implementation.arrays == "cupy"
-            measurement = with_footprint(measurement, call, reset, uses_cupy=uses_cupy)
+            measurement = with_footprint(
+                measurement, call, reset, uses_cupy=uses_cupy, with_code=self._is_tracked
+            )
         return dataclasses.replace(
             measurement, error=self._error, flags=flags, details=first.details
         )

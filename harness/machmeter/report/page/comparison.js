@@ -6,7 +6,7 @@ const DOUBTS = { commit: "", undecided: ", cause unclear", other: ", not by a co
 // The worst comes first.
 const VERDICTS = [
   "wrong", "failed", "vanished", "slower", "costlier", "slower, cause unclear", "costlier, cause unclear",
-  "faster", "cheaper", "recovered", "faster, cause unclear", "cheaper, cause unclear",
+  "unclear", "faster", "cheaper", "recovered", "faster, cause unclear", "cheaper, cause unclear",
   ...["slower", "costlier", "faster", "cheaper"].map((word) => word + DOUBTS.other),
   "no lasting step", "too noisy to tell", "within noise", "not comparable",
 ];
@@ -60,12 +60,13 @@ function ofStatuses(old, now, changes) {
 // A step and its repair drop out. Others with one figure and blame add up, and count if enough is left of them.
 function ofSteps(between, least) {
   const cancel = (a, b) => a.figure === b.figure && (a.repairs === b.place || b.repairs === a.place);
-  const left = between.filter((step) => step.figure && !between.some((other) => cancel(step, other)));
+  const left = between.filter((step) => step.log && !between.some((other) => cancel(step, other)));
   const groups = Map.groupBy(left.sort((a, b) => Math.abs(b.log) - Math.abs(a.log)), ({ figure, blame }) => figure + blame);
   const sums = [...groups.values()]
     .map((steps) => ({ ...steps[0], steps, log: steps.reduce((sum, { sign, log }) => sum + sign * log, 0) }))
     .filter(({ steps, log }) => Math.abs(log) >= Math.min(least, ...steps.map((each) => Math.abs(each.log))));
-  if (!sums.length) return null;
+  const last = between.find(({ kind }) => kind === "unclear");
+  if (!sums.length) return last && { verdict: last.kind, blame: last.blame, last, style: styleOf(last), causes: [said(last)] };
   // The verdict is on what the commits may have done, and on the time before any other cost.
   const order = ({ blame, figure }) => 2 * (blame === "other") + (figure !== "time");
   const [{ figure, blame, log, place }] = sums.sort((a, b) => order(a) - order(b) || Math.abs(b.log) - Math.abs(a.log));
