@@ -381,6 +381,20 @@ def test_a_kernel_may_overflow_a_little_before_its_reference():
     assert "overflows there too" in str(report)
 
 
+def test_a_mask_that_overflows_on_any_inputs_excuses_no_nan():
+    def masked(x):
+        return x.tanh() + torch.full_like(x, -1e9, dtype=torch.float32).triu(1).to(x.dtype)
+
+    def by_exponentials(x):  # infinity over infinity, once x is large
+        grown = (2 * x.float()).exp()
+        return ((grown - 1) / (grown + 1) + torch.full_like(grown, -1e9).triu(1)).to(x.dtype)
+
+    x = torch.randn(32, 32).half()
+    machmeter.check(masked, x, reference=masked)
+    with pytest.raises(AssertionError, match="is nan"):
+        machmeter.check(by_exponentials, x, reference=masked)
+
+
 def test_an_ignored_row_gets_no_gradient():
     def reference(x, labels):
         return nn.functional.cross_entropy(x.float(), labels)

@@ -107,6 +107,14 @@ def _require_alike(truth: Outputs, plain: Outputs, given: Outputs, *, finite: bo
     return 0.0
 
 
+def _overflowing(name: str, truth: Outputs, plain: Outputs) -> torch.Tensor:
+    """The true sizes of the elements that are infinite only in the plain run."""
+    if name not in truth.keys() & plain.keys() or truth[name].shape != plain[name].shape:
+        return torch.empty(0)
+    exact, rounded = _computable(truth[name]), _computable(plain[name])
+    return exact[exact.isfinite() & rounded.isinf().to(exact.device)].abs()
+
+
 def _declared_error(problem: Problem) -> float:
     """A relative error that the case or the implementation has declared."""
     least = TF32_ROUNDOFF if problem.case.precision == "tf32" else 0
@@ -242,8 +250,13 @@ class Expected:
         return 0 < BLOW_UP * usual.typical < self._yardstick(name).sizes.typical
 
     def _overflows(self, name: str) -> bool:
-        truth, plain = (_computable(run[name]) for run in self.runs)
-        return bool((truth.isfinite() & plain.isinf().to(truth.device)).any())
+        """A mask's constant, such as -1e9 in float16, overflows on any inputs, and is no excuse."""
+        if not len(sizes := _overflowing(name, *self.runs)):
+            return False
+        usual, reference = self._problem.values, self._reference
+        if not len(always := _overflowing(name, reference.truth(usual), reference.plain(usual))):
+            return True
+        return bool(sizes.min() < always.min() / 2 or sizes.max() > always.max() * 2)
 
     def _widen(self) -> None:
         self._nearby_runs += 1
