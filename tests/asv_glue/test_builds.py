@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ import pytest
 from asv import util
 
 from asv_project import Project, offline_env
-from machmeter.asv_glue import builds
+from machmeter.asv_glue import build_reads, builds
 from machmeter.asv_glue.build_errors import BuildFailed
 from machmeter.asv_glue.toolchain import compiler_cache, toolchain
 from machmeter.asv_glue.watcher import traced
@@ -292,6 +293,37 @@ def test_a_build_whose_reads_are_not_known_is_not_kept(library, tmp_path, capsys
     (tmp_path / "a.h").write_text("h")
     assert (library.built(command), library.built(command), library.runs) == ("h", "h", 2)
     assert reason in capsys.readouterr().err
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of a file a.h in that folder."""
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}/a.h"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("is_cached_by_uv", [False, True])
+def test_a_download_serves_one_command_unless_it_is_pinned(
+    library, tmp_path, served, monkeypatch, capsys, is_cached_by_uv
+):
+    get = f"import urllib.request as u; print(u.urlopen('{served}').read().decode(), end='')"
+    command, file = f'no_proxy=* {sys.executable} -S -c "{get}"', tmp_path / "a.h"
+    if is_cached_by_uv:
+        (file := tmp_path / ".cache/uv/a.h").parent.mkdir(parents=True)
+        command = f"cat {file}"
+    for text in "xy":
+        file.write_text(text)
+        monkeypatch.setattr(build_reads, "THIS_COMMAND", text)
+        assert library.built(command) == library.built(command) == text
+    assert "the build may download something" in capsys.readouterr().err
+    monkeypatch.setattr(build_reads, "THIS_COMMAND", "z")
+    assert library.built(command, build_downloads_are_pinned=True) == "y"
+    assert library.runs == 2
+    with pytest.raises(BadInput, match="true or false"):
+        library.built(command, build_downloads_are_pinned="false")
 
 
 def test_a_watcher_that_sees_nothing_is_not_believed():

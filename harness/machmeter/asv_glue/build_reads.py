@@ -8,15 +8,17 @@ import re
 import stat
 import sys
 import tempfile
+import uuid
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from machmeter.asv_glue.toolchain import hashed
 from machmeter.asv_glue.watcher import Trace
 from machmeter.core.elf import sections
+from machmeter.core.errors import BadInput
 from machmeter.results.commits import git
 
 READ_WHEN_RUN = (".dynstr", ".rodata", ".data")  # as opposed to debugging data
@@ -27,6 +29,8 @@ NO_INPUT = re.compile(
     r"^/(proc|sys|dev(?!/shm)|etc/mtab)/|/(__pycache__|\.?s?ccache(-tmp)?|\.cache/(pip|uv))/"
     r"|\.(dist|egg)-info/"
 )
+EARLIER_DOWNLOAD = re.compile(r"/\.cache/(pip|uv)/")
+THIS_COMMAND = uuid.uuid4().hex
 MOST_HASHED_BYTES = 2**26
 COUNT_OBJECTS = ("-c", "core.quotePath=false", "count-objects", "-v")
 # Two commits with the same files get the same answers. The first is setuptools-scm's list of files.
@@ -50,17 +54,26 @@ class Needs(NamedTuple):
     """Each path has whether it was opened, its stamp and its content."""
     history: str
     """It is empty unless the build asked git about the commit."""
+    downloaded_in: str
+    """Nothing shows when a download changes, so the build holds only within that command."""
 
-    def are_met(self, checkout: Path) -> bool:
+    def are_met(self, checkout: Path, conf: Any) -> bool:
         tree = _tree_of(files_of(checkout))
         return (
-            all(tree.get(name, "") == entry for name, entry in self.inside.items())
+            (self.downloaded_in in ("", THIS_COMMAND) or has_pinned_downloads(conf))
+            and all(tree.get(name, "") == entry for name, entry in self.inside.items())
             and all(
                 _stamp(path) == stamp or _content(path, is_opened) == content
                 for path, (is_opened, stamp, content) in self.outside.items()
             )
             and (not self.history or self.history == _history(checkout))
         )
+
+
+def has_pinned_downloads(conf: Any) -> bool:
+    if not isinstance(is_so := getattr(conf, "build_downloads_are_pinned", False), bool):
+        raise BadInput("asv.conf.json: build_downloads_are_pinned must be true or false")
+    return is_so
 
 
 def files_of(checkout: Path) -> Files:
@@ -117,10 +130,12 @@ def needs_of(trace: Trace, checkout: Path, ignored: Files, output: Path) -> Need
     }
     missing = {name for name in inside - tree.keys() if not name.startswith(".git/")}
     listed = _listed(checkout, files, opened, trace.commands)
+    downloads = (each for each in trace.opened if EARLIER_DOWNLOAD.search(each))
     return Needs(
         {name: tree.get(name, "") for name in sorted(read | missing | listed)},
         outside,
         _history(checkout) if BLIND_TO_THE_COMMIT.sub("", asked_git) else "",
+        THIS_COMMAND if trace.online or any(map(os.path.isfile, downloads)) else "",
     )
 
 

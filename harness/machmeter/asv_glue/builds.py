@@ -15,7 +15,14 @@ import filelock
 import platformdirs
 from asv import util
 
-from machmeter.asv_glue.build_reads import Files, Needs, file_that_names, files_of, needs_of
+from machmeter.asv_glue.build_reads import (
+    Files,
+    Needs,
+    file_that_names,
+    files_of,
+    has_pinned_downloads,
+    needs_of,
+)
 from machmeter.asv_glue.toolchain import hashed
 from machmeter.asv_glue.watcher import traced
 from machmeter.core.errors import BadInput
@@ -27,6 +34,10 @@ IGNORES = ("/docs/", "/tests/", "/benchmarks/", "/.github/", "/.machmeter/", "*.
 # A new file of another kind may be one that the build looked for, such as an optional header.
 NEVER_SOUGHT = (".py", ".md", ".rst", ".ipynb", ".yml", ".yaml", ".png", ".jpg", ".svg")
 BLAMES_THE_WATCHER = re.compile(r"watcher\.so|LD_PRELOAD|ASan runtime")
+DOWNLOADED = (
+    "the build may download something, so the next command will build it again; if its downloads "
+    'never change, set "build_downloads_are_pinned": true in asv.conf.json'
+)
 GIGABYTES = 20
 SUBMODULE_MODE = "160000"
 _failures: dict[str, util.ProcessError] = {}  # asv comes back to a commit several times
@@ -52,7 +63,10 @@ class Build:
             for name, blob in files.items()
             if not (name in ignored and name.endswith(NEVER_SOUGHT))
         ]
-        key, cache = hashed(self.toolchain, self._commands(), source), Cache(self.conf)
+        key, cache = (
+            hashed(Needs._fields, self.toolchain, self._commands(), source),
+            Cache(self.conf),
+        )
         with cache.locked(key):
             if found := cache.fetch(key, self.checkout, self.output):
                 return found
@@ -72,6 +86,8 @@ class Build:
                 _say(f"the build is not kept, since {name} refers to the folder it was made in")
             else:
                 cache.keep(key, needs, self.output)
+            if needs.downloaded_in and not has_pinned_downloads(self.conf):
+                _say(DOWNLOADED)
             return needs
 
     def _watched(self, ignored: Files) -> Needs | str:
@@ -111,6 +127,7 @@ class Cache:
     """An entry holds a build's output, and what the build needed beside its key."""
 
     def __init__(self, conf: Any) -> None:
+        self._conf = conf
         self._folder = platformdirs.user_cache_path("machmeter") / "builds"
         gigabytes = getattr(conf, "build_cache_gb", GIGABYTES)
         if not isinstance(gigabytes, int | float) or gigabytes < 0:
@@ -130,7 +147,7 @@ class Cache:
         with self._contents():
             for entry in self._folder.glob(f"entries/{key}-*") if self._most_bytes else ():
                 needs = Needs(*json.loads((entry / "needs.json").read_bytes()))
-                if needs.are_met(checkout):
+                if needs.are_met(checkout, self._conf):
                     shutil.copytree(entry / "output", output, symlinks=True, dirs_exist_ok=True)
                     os.utime(entry)
                     return needs

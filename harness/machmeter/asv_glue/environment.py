@@ -209,8 +209,9 @@ class SharedVirtualenv(Virtualenv):
         """Whether the build that an earlier command installed would come out the same now."""
         try:
             tools, needs = json.loads(Path(self._path, STAMP).read_bytes())
-            return tools == self._toolchain and Needs(*needs).are_met(Path(self._build_root))
-        except (OSError, ValueError, BadInput):
+            checkout = Path(self._build_root)
+            return tools == self._toolchain and Needs(*needs).are_met(checkout, self._conf)
+        except (OSError, TypeError, ValueError, BadInput):
             return False
 
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:

@@ -1,4 +1,4 @@
-// Preloaded into each program of a build, to log the paths that it asks the C library for.
+// Preloaded into each program of a build, to log what it asks the C library for.
 // It needs nothing of the kernel, whose tracing is missing in sandboxes. watcher.py defines SLOTS
 // and PARENT. Some standard headers are left out, as they declare the wrapped names.
 #define _GNU_SOURCE
@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 long syscall(long, ...);
@@ -46,6 +47,12 @@ static void note_path(char kind, int at, const char *name, int opened) {
     if (size >= 0) note(kind, path, name);
     // The name may lead through a link that is gone when the build ends.
     if (opened >= 0 && (size = path_of(opened, path)) > 0) path[size] = 0, note(kind, path, "");
+}
+
+// Loopback counts, as a proxy or a mirror may listen there.
+static void note_connection(struct sockaddr *to) {
+    if (to && (to->sa_family == AF_INET || to->sa_family == AF_INET6))
+        note('n', "", basename((char *)getauxval(AT_EXECFN)));
 }
 
 static int note_library(struct dl_phdr_info *library, size_t size, void *unused) {
@@ -109,6 +116,7 @@ PATH(readlink, 's', AT_FDCWD, a) PATH(rename, 'w', AT_FDCWD, b) PATH(renameat, '
 PATH(readlinkat, 's', a, b) PATH(symlink, 's', AT_FDCWD, a) PATH(symlinkat, 's', b, a)
 PATH(canonicalize_file_name, 's', AT_FDCWD, a) PATH(__realpath_chk, 's', AT_FDCWD, a)
 WRAP(chdir, note_path('s', AT_FDCWD, (char *)a, -1), )
+WRAP(connect, note_connection((struct sockaddr *)b), )
 EXEC(execve) EXEC(execv) EXEC(execvp) EXEC(execvpe) SPAWN(posix_spawn) SPAWN(posix_spawnp)
 
 // Before glibc 2.36, dlsym would find an ancient realpath that cannot allocate.

@@ -1,4 +1,4 @@
-"""Runs a build with watcher.c preloaded, and gives the paths that its programs asked for."""
+"""Runs a build with watcher.c preloaded, and gives what its programs asked for."""
 
 import functools
 import os
@@ -28,6 +28,8 @@ class Trace:
     """Each path has places in `commands`. Folders, git's files and READMEs have every reader."""
     sought: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
+    online: set[str] = field(default_factory=set)
+    """These programs tried to reach a server."""
 
 
 def traced(run: Callable[[], None], commands: int) -> Trace:
@@ -71,7 +73,8 @@ def _parsed(log: str, commands: int, began: int) -> Trace:
         elif kind in "rl":
             trace.opened[text].add(places.get(program, 0))
         else:
-            (trace.sought if kind == "s" else trace.written).add(text)
+            {"s": trace.sought, "w": trace.written, "n": trace.online}[kind].add(text)
+    trace.online -= HARMLESS
     if unseen := ({*+launched} - HARMLESS) | (launched.keys() & UNWATCHABLE):
         trace.blind = f"what {min(unseen)} reads cannot be watched"
     elif len(on_top) < commands:
