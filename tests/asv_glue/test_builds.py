@@ -282,6 +282,27 @@ def test_a_build_stays_through_commits_until_something_that_it_read_changes(tmp_
     assert (tmp_path / "installed").read_text() == ",a,a,b,c"
 
 
+BACKEND = """
+import importlib.util, json, math, pathlib, sys
+def get_requires_for_build_wheel(config_settings):
+    pathlib.Path({!r}).write_text(json.dumps(bool(importlib.util.find_spec("torch"))))
+    sys.exit(1)
+"""
+
+
+@pytest.mark.slow
+def test_pips_isolation_hides_the_callers_packages_and_keeps_the_standard_library(tmp_path):
+    build = {"build_command": "python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"}
+    (project := Project(tmp_path, "", install=build)).write(
+        "kernels/pyproject.toml",
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
+    )
+    project.write("kernels/backend.py", BACKEND.format(str(sees := tmp_path / "sees_torch")))
+    project.commit("Start")
+    project.run([sys.executable, "-c", INSTALL, "true"], status=1)
+    assert sees.read_text() == "false"
+
+
 @pytest.mark.parametrize(
     ("command", "reason"),
     [

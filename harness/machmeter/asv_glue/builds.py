@@ -145,7 +145,7 @@ class Cache:
 
     def fetch(self, key: str, checkout: Path, output: Path) -> Needs | None:
         with self._contents():
-            for entry in self._folder.glob(f"entries/{key}-*") if self._most_bytes else ():
+            for entry in self._newest_first(f"{key}-*") if self._most_bytes else ():
                 needs = Needs(*json.loads((entry / "needs.json").read_bytes()))
                 if needs.are_met(checkout, self._conf):
                     shutil.copytree(entry / "output", output, symlinks=True, dirs_exist_ok=True)
@@ -161,7 +161,7 @@ class Cache:
             shutil.rmtree(partial := self._folder / "partial", ignore_errors=True)
             (entries := self._folder / "entries").mkdir(exist_ok=True)
             room = self._most_bytes - _bytes_in(output)
-            for entry in sorted(entries.iterdir(), key=lambda each: -each.stat().st_mtime_ns):
+            for entry in self._newest_first("*"):
                 if (room := room - _bytes_in(entry / "output")) < 0:
                     shutil.rmtree(entry.rename(partial))  # so that no half of it is ever found
             try:
@@ -171,6 +171,10 @@ class Cache:
             except OSError:
                 shutil.rmtree(partial, ignore_errors=True)
                 _say(f"cannot keep the build in {self._folder}; XDG_CACHE_HOME can move that")
+
+    def _newest_first(self, pattern: str) -> list[Path]:
+        entries = (self._folder / "entries").glob(pattern)
+        return sorted(entries, key=lambda each: -each.stat().st_mtime_ns)
 
     def _contents(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self._folder / "locks" / "contents")

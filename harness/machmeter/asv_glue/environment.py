@@ -42,6 +42,8 @@ from machmeter.runner.client import Installed
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 CALLER_PATHS, STAMP = "machmeter-caller.pth", "machmeter-build.json"
+# pip isolates a build by running this again, and hiding each folder that it then adds.
+ADD_FOLDER = "import site; site.addsitedir({!a}, locals().get('known_paths'))\n"
 ALL_TAGS = ("--prune", "--no-recurse-submodules", "origin", "+refs/tags/*:refs/tags/*")
 
 
@@ -50,6 +52,10 @@ def setup() -> None:
     leave_the_checkout_alone()
     patches.install()
     os.environ.setdefault("PIP_DISABLE_PIP_VERSION_CHECK", "1")  # offline, it waits for a reply
+
+
+def _is_standard(folder: Path) -> bool:
+    return folder == Path(os.__file__).parent or folder.name == "lib-dynload"
 
 
 class SharedVirtualenv(Virtualenv):
@@ -79,8 +85,8 @@ class SharedVirtualenv(Virtualenv):
         super().create()
         # Written on every run: the caller may be another virtualenv by now.
         # sys.path[0] is the script's folder, or with `python -m asv` the repository's root.
-        folders = [str(Path(entry).absolute()) for entry in sys.path[1:]]
-        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
+        folders = [Path(entry).absolute() for entry in sys.path[1:]]
+        lines = [ADD_FOLDER.format(str(each)) for each in folders if not _is_standard(each)]
         (self._site_packages / CALLER_PATHS).write_text("".join(lines))
 
     @property
