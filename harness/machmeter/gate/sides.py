@@ -70,6 +70,9 @@ class Sides:
         order = (1, 0) if self._rounds % 2 else (0, 1)
         if self._rounds > FEWEST_PROCESSES and self._may_be_biased.intersection(rows):
             self._import_again()
+        with ExitStack() as together:
+            for side in filter(None, self._sides):
+                together.enter_context(side.preparing(rows))
         records = {place: self._measure(place, rows) for place in order}
         pairs = list(zip(records[0], records[1], strict=True))
         self._may_be_biased |= {

@@ -30,6 +30,11 @@ def origin_of(module: object) -> str:
     return origin if isinstance(origin, str) and origin.startswith(os.sep) else ""
 
 
+def real_origin_of(module: object) -> str:
+    """It is cheap enough for every module, even where a sandbox slows each call of the kernel."""
+    return (origin := origin_of(module)) and _real(origin)
+
+
 def note_loaded(package: str) -> None:
     if package not in _loaded:
         _loaded.add(package)
@@ -80,13 +85,17 @@ def _expected(places: Places) -> tuple[str, ...]:
 def _modules_from_elsewhere(places: Places) -> Iterator[tuple[str, Path]]:
     expected = _expected(places)
     for name, module in list(sys.modules.items()):
-        if not (origin := origin_of(module)) or (real := _real(origin)).startswith(expected):
+        if not (real := real_origin_of(module)) or real.startswith(expected):
             continue
         if real.startswith(places.tree) or _is_whole(name.partition(".")[0], places):
             yield name, Path(real)
 
 
-_real_folder = functools.cache(os.path.realpath)
+@functools.cache
+def _real_folder(folder: str) -> str:
+    """Thousands of folders share their parents, and realpath would look at those for each."""
+    is_plain_step = folder.rpartition("/")[2] not in ("", ".", "..") and not os.path.islink(folder)  # noqa: PTH114
+    return _real(folder) if is_plain_step else os.path.realpath(f"{folder}/").rstrip("/")
 
 
 def _real(origin: str) -> str:

@@ -1,5 +1,6 @@
 """Gives the tests the library that asv has installed, whatever pytest has put on sys.path."""
 
+import functools
 import inspect
 import os
 import sys
@@ -12,9 +13,10 @@ from types import ModuleType
 
 from machmeter.core.errors import is_a_misfit
 from machmeter.core.files_of_tests import FilesOfTests
-from machmeter.implementations.origins import HARNESS, origin_of
+from machmeter.implementations.origins import HARNESS, origin_of, real_origin_of
 
 
+@functools.cache
 def commits_folder() -> str:
     """It is empty unless asv has installed a commit in this environment."""
     return os.path.realpath(sysconfig.get_path("platlib")) if "ASV_ENV_DIR" in os.environ else ""
@@ -94,7 +96,7 @@ def has_imported_the_commit() -> bool:
 
 def _is_the_commits(module: object) -> bool:
     """A virtualenv's own hooks, such as _virtualenv.py, lie in the same folder."""
-    folder, origin = f"{commits_folder()}/", os.path.realpath(origin_of(module) or "/")
+    folder, origin = f"{commits_folder()}/", real_origin_of(module)
     within = origin.removeprefix(folder)
     return origin.startswith(folder) and not within.startswith(("_virtualenv", "_distutils_hack"))
 

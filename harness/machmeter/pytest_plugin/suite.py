@@ -21,7 +21,7 @@ from machmeter.core.flags import NOT_IN_COMMIT, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
-from machmeter.implementations.origins import origin_of
+from machmeter.implementations.origins import real_origin_of
 from machmeter.pytest_plugin import imports, sessions, timing
 from machmeter.pytest_plugin.measuring import Measuring
 from machmeter.pytest_plugin.passed import Passed
@@ -181,7 +181,7 @@ def list_tests(tests: sessions.Tests, paths: Sequence[str]) -> Listed:
         others = [
             name
             for name in found.modules
-            if "-packages/" in (origin := os.path.realpath(origin_of(sys.modules.get(name))))
+            if "-packages/" in (origin := real_origin_of(sys.modules.get(name)))
             if not origin.startswith(imports.commits_folder() or os.devnull)
         ]
         lacks = {name: each for name, each in found.outcomes.items() if NOT_IN_COMMIT in each.flags}

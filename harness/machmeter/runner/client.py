@@ -66,6 +66,15 @@ class Client:
                 return replace(job, case=replace(job.case, label=row.key[1]))
         return None
 
+    @contextlib.contextmanager
+    def preparing(self, rows: Iterable[RowName]) -> Iterator[None]:
+        """Meanwhile it imports what those rows' workers need, which may take many seconds."""
+        if is_running := bool(self.rows() and self._process):
+            self._send({row.benchmark for row in rows})
+        yield
+        if is_running:
+            self._reply(IMPORT_SECONDS)
+
     def run(self, rows: Iterable[RowName]) -> Iterator[tuple[RowName, Record]]:
         """Gives those that are a Suite's, in the order that needs the fewest workers."""
         for job in in_turns([job for row in rows if (job := self.job_of(row))]):
@@ -101,9 +110,12 @@ class Client:
         self._is_importing = True
 
     def _ask(self, request: object, timeout: float) -> Any:
+        self._send(request)
+        return self._reply(timeout)
+
+    def _send(self, request: object) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.raw.write(pickle.dumps(request))
-        return self._reply(timeout)
 
     def _reply(self, timeout: float) -> Any:
         deadline, answer, self.printed = time.monotonic() + timeout, None, ""

@@ -1,7 +1,7 @@
 """Runs in asv's environment, imports the benchmarks once, and runs a Suite's rows on request.
 
-Requests and replies are pickled. The first reply lists the rows. A request is a row's key, or None
-to free the GPU. Each reply comes with whatever was printed meanwhile.
+Requests and replies are pickled. The first reply lists the rows. A request is a row's key, a set of
+benchmarks to prepare for, or None to free the GPU. A reply comes with what was printed meanwhile.
 """
 
 import contextlib
@@ -60,6 +60,14 @@ class Service:
         for name, benchmark in self._benchmarks.items():
             for row in rows_of(name, benchmark.params):
                 yield row, self._job(row.key) if row.key and name in self._suites else None
+
+    def answer(self, request: Key | set[str] | None) -> Record | None:
+        if isinstance(request, tuple):
+            return self.run(request)
+        self.runner.close()
+        for name in self._suites.keys() & (request or ()):
+            self._suites[name].before_forking()
+        return None
 
     def run(self, key: Key) -> Record:
         (suite := self._suites[key[0]]).before_forking()
@@ -141,9 +149,7 @@ def serve(folder: str, scratch: str) -> None:
         os.chdir(scratch)
         reply(rows)
         while True:
-            if not (key := pickle.load(requests)):
-                service.runner.close()
-            reply(key and service.run(key))
+            reply(service.answer(pickle.load(requests)))
     return None
 
 
