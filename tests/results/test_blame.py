@@ -65,6 +65,12 @@ def test_only_times_from_one_gpu_show_a_commits_step(gpus, times, found):
     ]
 
 
+def test_a_commits_loss_does_not_undo_a_gain_that_may_be_the_gpus():
+    gain, loss = changes_of("a a a c c c c c c", [1] * 6 + [1 / 0.96] * 3)
+    assert (gain.blame, gain.undone_by, gain.is_pressing) == ("undecided", None, True)
+    assert (loss.blame, loss.repairs, loss.is_pressing) == ("commit", None, True)
+
+
 def test_a_step_that_could_be_at_several_commits_is_a_range():
     (step,) = changes_of("a b a c c b a b c", [1, 1, 1, 1, 1, 1.1, 1.1, 1.1, 1.1])
     assert (int(step.commit.hash), step.unmeasured) == (5, 0)

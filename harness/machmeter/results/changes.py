@@ -282,7 +282,8 @@ def _followed(changes: list[Change]) -> list[Change]:
     """A step that the next one takes back exactly is a pair with it. The others add up."""
     standing: list[tuple[Change, Shift]] = []
     for change, step in ((c, c.step) for c in changes if c.step and c.blame != "other"):
-        if standing and abs((last := standing[-1][1]).log + step.log) <= _noise_of(last, step):
+        may_pair = standing and not _is_surer(change, standing[-1][0])
+        if may_pair and abs((last := standing[-1][1]).log + step.log) <= _noise_of(last, step):
             change.repairs = standing.pop()[0]
             change.repairs.undo(change)
         else:
@@ -290,6 +291,8 @@ def _followed(changes: list[Change]) -> list[Change]:
     for index, (change, step) in enumerate(standing):
         left, sign = step.log, math.copysign(1, step.log)
         for later, other in standing[index + 1 :]:
+            if sign < 0 and _is_surer(later, change):
+                continue  # if the gain was the GPU's, the commit's loss stands alone
             if sign * (left := left + other.log) <= _noise_of(step, other):
                 change.undo(later)
                 break
@@ -297,6 +300,10 @@ def _followed(changes: list[Change]) -> list[Change]:
             is_less = sign * left < abs(step.log) and change.figure == "time"
             change.remaining = math.expm1(left) if is_less else None
     return changes
+
+
+def _is_surer(later: Change, earlier: Change) -> bool:
+    return (earlier.blame, later.blame) == ("undecided", "commit")
 
 
 def _noise_of(step: Shift, later: Shift) -> float:

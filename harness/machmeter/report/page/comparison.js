@@ -67,8 +67,8 @@ function ofSteps(between, least) {
     .filter(({ steps, log }) => Math.abs(log) >= Math.min(least, ...steps.map((each) => Math.abs(each.log))));
   const last = between.find(({ kind }) => kind === "unclear");
   if (!sums.length) return last && { verdict: last.kind, blame: last.blame, last, style: styleOf(last), causes: [said(last)] };
-  // The verdict is on what the commits may have done, and on the time before any other cost.
-  const order = ({ blame, figure }) => 2 * (blame === "other") + (figure !== "time");
+  // The verdict is on what the commits may have done, on the time before any other cost, and on a certain loss first.
+  const order = ({ blame, figure, log }) => 4 * (blame === "other") + 2 * (figure !== "time") + !(blame === "commit" && log > 0);
   const [{ figure, blame, log, place }] = sums.sort((a, b) => order(a) - order(b) || Math.abs(b.log) - Math.abs(a.log));
   const kind = (figure === "time" ? ["faster", "slower"] : ["less", "more"])[+(log > 0)];
   return {
