@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 import pytest
-from asv.machine import Machine
 from studies.made_up_history import write_history
 
 from asv_project import SCRIPTED, Project, scripted_kernel
@@ -41,16 +40,17 @@ def test_a_new_gpu_measures_the_previous_commit_and_settle_narrows_a_range(tmp_p
         folder=str(tmp_path / "job"),
         commits=[second],
         patterns=["ours"],
-        machine=Machine.get_unique_machine_name(),
+        machine="fleet",
         settings={"env_dir": str(project.root / ".asv/env")},
     )
     project.run(job.command_for(scratch, pending=[Commit(first, "")]), LANDS_ON="a")
     project.write("chosen", f"{broken}\n{last}\n")
-    said, _ = project.machmeter("run", "HASHFILE:chosen", "-b", "ours", status=2, LANDS_ON="b")
+    run = ["run", "HASHFILE:chosen", "-b", "ours", "--machine=fleet"]  # a name that is new here
+    said, _ = project.machmeter(*run, status=2, LANDS_ON="b")
     assert f"it measures {second[:8]} too: 1 row." in said
     assert re.search(r"failed .* the build failed: SyntaxError", said)
 
-    said, errors = project.machmeter("settle", LANDS_ON="c")
+    said, errors = project.machmeter("settle", "--machine=fleet", LANDS_ON="c")
     assert re.search(rf"{slower[:8]} Slower .* \+2\.0%", said)
     assert broken[:8] not in errors
     records = [project.records(each) for each in (first, second, slower, last)]

@@ -52,10 +52,10 @@ def take_turn(env_dir: Path) -> object:
     return wait_for_lock(env_dir / "machmeter.lock", f"another command that uses {env_dir}")
 
 
-def register_machine() -> None:
+def register_machine(name: str | None) -> None:
     """This does what `asv machine --yes` does, but keeps an entry that the user already has."""
-    name = Machine.get_unique_machine_name()
+    name = name or Machine.get_unique_machine_name()
     try:
         MachineCollection.load(name)
     except util.UserError:
-        MachineCollection.save(name, Machine.get_defaults())
+        MachineCollection.save(name, Machine.get_defaults() | {"machine": name})

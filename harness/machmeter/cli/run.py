@@ -43,7 +43,7 @@ def run(context: typer.Context, isolated: options.Isolated = False) -> None:
 
     conf, arguments = load_config(), context.args
     asked = make_argparser()[0].parse_args(["run", *arguments])
-    register_machine()
+    register_machine(asked.machine)
     options.announce_isolation(isolated)
     _warn_of_uncommitted_changes(conf)
     arguments = arguments if asked.bench else ["--bench", catalogue().core_set, *arguments]
