@@ -5,7 +5,7 @@ LOWEST := .venv-lowest
 # Arguments for `asv run`, such as ARGS="-b copy2d" or ARGS="v1..HEAD". With no -b: the core set.
 ARGS ?=
 
-.PHONY: bench test quick lowest lint timers host_noise hard_calls corpus sensitivity tables targets tile_costs model_totals turnaround liger_history opinfo dashboard steps machine_code outside builds
+.PHONY: bench test quick lowest lint timers host_noise hard_calls corpus sensitivity tables targets tile_costs model_totals turnaround two_gpus liger_history opinfo dashboard steps machine_code outside builds
 
 bench: .venv/.bench
 	$(BIN)/machmeter run $(value ARGS)
@@ -28,7 +28,7 @@ lint: .venv/.test
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-timers host_noise hard_calls corpus sensitivity tables targets tile_costs model_totals turnaround liger_history opinfo: .venv/.studies
+timers host_noise hard_calls corpus sensitivity tables targets tile_costs model_totals turnaround two_gpus liger_history opinfo: .venv/.studies
 	$(BIN)/python -m studies.$@ $(value ARGS)
 
 dashboard steps machine_code outside builds: .venv/.test

@@ -6,15 +6,13 @@ extension's host function.
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from machmeter.gpu.nvml import gpu_is_present
 from machmeter.results.commits import git
 from studies.markdown import markdown
+from studies.scratch_projects import commit_all, machmeter
 
 SETUP = """
 import os, subprocess, setuptools
@@ -119,39 +117,19 @@ def edit(path: Path, old: str, new: str) -> None:
     path.write_text(text.replace(old, new) if old else text + new)
 
 
-def machmeter(root: Path, words: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "machmeter", *words.split()]
-    return subprocess.run(
-        command, cwd=root, text=True, check=False, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-
-
 def make_library(root: Path) -> None:
-    def commit(subject: str) -> None:
-        git(root, "add", "--all")
-        git(
-            root,
-            "-c",
-            "user.name=study",
-            "-c",
-            "user.email=study@example.com",
-            "commit",
-            "-m",
-            subject,
-        )
-
     for name, text in FILES.items():
         edit(root / name, "", text)
     git(root, "init")
-    machmeter(root, "init").check_returncode()
+    machmeter(root, "init")
     for name in ("adapter", "matmul", "ceilings"):
         (root / "benchmarks" / f"{name}.py").unlink()
     edit(root / "benchmarks/doubling.py", "", BENCHMARKS)
-    commit("Start")
+    commit_all(root, "Start")
     for subject, edits in COMMITS.items():
         for name, old, new in edits:
             edit(root / name, old, new)
-        commit(subject)
+        commit_all(root, subject)
 
 
 def main(folder: Path, commands: int) -> None:
@@ -171,13 +149,12 @@ def main(folder: Path, commands: int) -> None:
     for title, words in list(COMMANDS.items())[:commands]:
         if edited := EDITS.get(title.split()[-1]):
             edit(root / edited, "", "# A comment\n")
-        before, start = counts(), time.monotonic()
+        before = counts()
         # A busy host would take many rounds to settle a close call, which is not the subject here.
         lenient = "" if words.startswith("run") else "--host-threshold 40%"
-        done = machmeter(root, f"{words} -b {timed} {lenient}")
-        print(f"$ machmeter {words}\n{done.stdout}", file=sys.stderr)
+        ran = machmeter(root, *f"{words} -b {timed} {lenient}".split(), with_errors=True)
         figures = [new - old for old, new in zip(before, counts(), strict=True)]
-        figures += [done.stdout.count("\n"), round(time.monotonic() - start), done.returncode]
+        figures += [ran.output.count("\n"), round(ran.seconds), ran.status]
         rows.append([title, *map(str, figures)])
     print(markdown(rows, [timed, "builds", "compilations", "lines printed", "s", "exit status"]))
 

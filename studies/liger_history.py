@@ -14,6 +14,7 @@ from pathlib import Path
 
 from machmeter.gpu.nvml import gpu_is_present
 from machmeter.results.commits import git
+from studies.scratch_projects import commit_all, machmeter
 
 PYPROJECT = """\
 [project]
@@ -23,8 +24,6 @@ version = "{release}"
 [tool.setuptools.packages.find]
 where = ["src"]
 """
-AUTHOR = ("-c", "user.name=machmeter", "-c", "user.email=machmeter@localhost")
-MACHMETER = (sys.executable, "-m", "machmeter")
 
 
 def commit_release(repository: Path, release: str) -> None:
@@ -37,8 +36,7 @@ def commit_release(repository: Path, release: str) -> None:
             package = [name for name in wheel.namelist() if name.startswith("liger_kernel/")]
             wheel.extractall(repository / "src", package)
     (repository / "pyproject.toml").write_text(PYPROJECT.format(release=release))
-    git(repository, "add", "src", "pyproject.toml")
-    git(repository, *AUTHOR, "commit", "--message", f"Liger-Kernel {release}")
+    commit_all(repository, f"Liger-Kernel {release}")
     git(repository, "tag", f"v{release}")
 
 
@@ -46,7 +44,7 @@ def make_repository(repository: Path, releases: Sequence[str]) -> None:
     git(repository, "init")
     for release in releases:
         commit_release(repository, release)
-    subprocess.run([*MACHMETER, "init"], cwd=repository, stdout=subprocess.DEVNULL, check=True)
+    machmeter(repository, "init")
     for template in ("adapter.py", "matmul.py"):
         (repository / "benchmarks" / template).unlink()
     shutil.copy(Path(__file__).with_name("liger_suite.py"), repository / "benchmarks" / "liger.py")
@@ -63,9 +61,9 @@ def main() -> None:
         parser.error("there is no GPU")
     asked.folder.mkdir(parents=True)
     make_repository(asked.folder, asked.releases)
-    status = subprocess.call([*MACHMETER, "run", "ALL"], cwd=asked.folder)
-    report = [*MACHMETER, "report", "--history", "--format=markdown"]
-    sys.exit(subprocess.call(report, cwd=asked.folder) or status)
+    status = machmeter(asked.folder, "run", "ALL").status
+    print((report := machmeter(asked.folder, "report", "--history", "--format=markdown")).output)
+    sys.exit(report.status or status)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Real rows that can be slowed by a known amount, for the studies of the gate."""
 
 import itertools
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ SPIN_CYCLES = 20_000
 # The extra seconds of each row, the spinning kernel's calibration, and any "unused bytes".
 Plant = dict[str, float]
 PLANT: Plant = {}
+SLOWED = {"1024x1024x1024-float16-NN machmeter": 1e-7, "4096x4096-float32-row machmeter": 7e-7}
 _unused: list[torch.Tensor] = []
 
 
@@ -39,6 +42,16 @@ def calibrate_spin() -> Plant:
         "empty": empty,
         "hertz": SPIN_CYCLES / (measure(lambda: spin_for(SPIN_CYCLES)).median - empty),
     }
+
+
+def add_to(project: Path) -> None:
+    (folder := project / "benchmarks").mkdir(exist_ok=True)
+    (folder / "__init__.py").touch()
+    shutil.copy(__file__, folder / "planted.py")
+
+
+def write_plant(project: Path, plant: Plant) -> None:
+    (project / "kernels/machmeter_kernels/plant.py").write_text(f"plant = lambda: {plant}\n")
 
 
 def _plant() -> Any:
