@@ -194,6 +194,8 @@ def list_tests(tests: sessions.Tests, paths: Sequence[str]) -> Listed:
 def _import(modules: Sequence[str]) -> list[str]:
     """Gives those that came before CUDA started. This is tried in a worker first."""
     for count, name in enumerate(modules):
+        if name in sys.modules:  # most come with another, and asking about CUDA searches folders
+            continue
         with contextlib.suppress(Exception):
             importlib.import_module(name)
         if cuda_has_started():
