@@ -15,7 +15,7 @@ import pytest
 from asv import util
 
 from asv_project import Project, offline_env
-from machmeter.asv_glue import build_reads, builds
+from machmeter.asv_glue import build_errors, build_reads, builds
 from machmeter.asv_glue.build_errors import BuildFailed
 from machmeter.asv_glue.toolchain import compiler_cache, toolchain
 from machmeter.asv_glue.watcher import traced
@@ -61,6 +61,7 @@ def library(tmp_path, monkeypatch):
     for name, value in offline_env(tmp_path).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(builds, "_failures", {})
+    monkeypatch.setattr(build_errors, "_said", set())
     return Library(tmp_path)
 
 

@@ -21,8 +21,8 @@ OVERRIDDEN = {
     "_uninstall_project",
 }
 USED = {
-    "_build_root", "_env_dir", "_executable", "_global_env_vars", "_path", "_requirements",
-    "_run_pip", "_set_installed_commit_hash", "_uninstall_command",
+    "_build_root", "_env_dir", "_executable", "_global_env_vars", "_is_setup", "_path",
+    "_requirements", "_run_pip", "_set_installed_commit_hash", "_uninstall_command",
 }  # fmt: skip
 ASVS = inspect.getsource(Environment) + inspect.getsource(Virtualenv)
 

@@ -118,7 +118,7 @@ def test_nothing_is_overwritten(library):
     assert 'load("small_library", "gemm")' in (library / "benchmarks/adapter.py").read_text()
 
 
-def test_a_package_in_a_folder_with_build_tools_that_are_not_installed(library, shell):
+def test_a_package_in_a_folder(library, shell):
     (package := library / "python" / "src" / "fast").mkdir(parents=True)
     (package / "__init__.py").touch()
     (library / "python" / "pyproject.toml").write_text(
@@ -127,7 +127,6 @@ def test_a_package_in_a_folder_with_build_tools_that_are_not_installed(library, 
     shell.run(library, *MACHMETER, "init", "--subdir=python")
     conf = json.loads((library / "asv.conf.json").read_text())
     assert (conf["project"], conf["repo_subdir"]) == ("Fast.Things", "python")
-    assert "--no-build-isolation" not in conf["build_command"][0]
     assert 'load("fast", "matmul")' in (library / "benchmarks/adapter.py").read_text()
 
 

@@ -1,29 +1,101 @@
 """Each commit is measured on its own files alone."""
 
+import itertools
+import json
+import re
+import sys
+import textwrap
+from types import ModuleType
+
 import pytest
 
+import wheels
 from asv_project import SCRIPTED, Project, scripted_kernel
 from machmeter.asv_glue import leftovers
+from machmeter.core.errors import Failed
+from machmeter.core.places import PLACES_VARIABLE, Places
+from machmeter.implementations.origins import check_origins
+
+BACKEND = """
+    import pathlib, runpy
+    wheel = runpy.run_path({wheels!r})["wheel"]
+    def get_requires_for_build_wheel(config_settings): return ["asked_for"]
+    def build_wheel(folder, *arguments):
+        import asked_for, tool
+        needs = pathlib.Path("needs").read_text().split()
+        return wheel(folder, "lib", 1, {{"lib.py": f"BUILT_BY = {{tool.VERSION}}"}}, needs).name
+"""
+# For each commit, it prints the modules in the environment with their versions.
+STEPS = """
+    import pathlib, sys
+    from asv import environment, repo, util
+    from machmeter.asv_glue.project import load_config, load_plugins
+    conf = load_plugins(load_config())
+    (env,) = environment.get_environments(conf, None)
+    env.create()
+    for commit in sys.argv[1:]:
+        try:
+            env.install_project(conf, repo.get_repo(conf), commit)
+        except util.ProcessError as error:
+            print("=", error.cause)
+            continue
+        site = next(pathlib.Path(env.find_executable("python")).parents[1].glob("lib/*/site-*"))
+        print("=", *(f"{p.stem}:{p.read_text()[-1]}" for p in sorted(site.glob("[!_]*.py"))))
+"""
 
 
-def test_only_dependencies_outlast_a_commit(tmp_path):
-    def install(name, *files, requested=False):
-        info = f"{name}-1.dist-info"
-        files = [*files, f"{info}/METADATA", *[f"{info}/REQUESTED"] * requested]
-        for file in files:
-            (tmp_path / file).parent.mkdir(exist_ok=True)
-            (tmp_path / file).touch()
-        (tmp_path / info / "RECORD").write_text("".join(f"{file},,\n" for file in files))
+@pytest.mark.slow
+def test_each_commit_gets_the_tools_and_dependencies_that_it_names_and_no_others(tmp_path):
+    (index := tmp_path / "index").mkdir()
+    for name, version in itertools.product(("tool", "dep", "pin", "asked_for"), (1, 2)):
+        wheels.wheel(index, name, version, {f"{name}.py": f"VERSION = {version}"})
+    install = {"install_command": "in-dir={env_dir} python -m pip install {wheel_file}"}
+    project = Project(tmp_path, "", install, matrix={"req": {"pin": "1"}})
+    project.env["PIP_FIND_LINKS"] = str(index)
+    project.write("kernels/backend.py", BACKEND.format(wheels=wheels.__file__))
 
-    install("pin", "pin.py", requested=True)
-    leftovers.note_baseline(tmp_path)
-    install("need", "shared/need.py")
-    install("project", "project/a.py", "shared/project.py", requested=True)
-    (tmp_path / "copied.py").touch()
-    leftovers.remove_project(tmp_path, "")
-    left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.py")}
-    assert left == {"pin.py", "shared/need.py"}
-    assert not (tmp_path / "project").exists()
+    def commit(tool, needs):
+        system = f'requires = ["tool=={tool}"]\nbuild-backend = "backend"\nbackend-path = ["."]'
+        project.write("kernels/pyproject.toml", f"[build-system]\n{system}")
+        project.write("kernels/needs", needs)
+        return project.commit("Change the needs")
+
+    def installed(*commits):
+        output = project.run([sys.executable, "-c", textwrap.dedent(STEPS), *commits])
+        return re.findall("(?m)^= (.*)", output)
+
+    commits = commit(1, "dep==1"), commit(1, "pin==2"), commit(2, "dep>=1")
+    assert installed(*commits) == [
+        "dep:1 lib:1 pin:1",
+        "error: the commit needs another pin than the matrix names",
+        "dep:2 lib:2 pin:1",
+    ]
+    wheels.wheel(index, "dep", 3, {"dep.py": "VERSION = 3"})
+    assert installed(commits[-1]) == ["dep:3 lib:2 pin:1"]
+
+
+def test_a_module_from_the_callers_copy_of_the_project_is_refused(tmp_path, monkeypatch):
+    """An old `pip install .` supplies one that the commit's wheel lacks."""
+    theirs, ours = tmp_path / "theirs", tmp_path / "ours"
+    ours.mkdir()
+    leftovers.note_baseline(ours)
+    (ours / "my_lib-2.dist-info").mkdir()
+    (ours / "my_lib-2.dist-info/REQUESTED").touch()
+    (theirs / "My_Lib-1.dist-info").mkdir(parents=True)
+    (theirs / "My_Lib-1.dist-info/RECORD").write_text("lib_cuda.py,,\nhook.py,,\na.pth,,\n")
+    (theirs / "a.pth").write_text("import hook; hook.install()")
+    copies = leftovers.other_copies(ours, [str(theirs)])
+    places = Places(str(tmp_path / "tree"), "/benchmarks", str(ours), [], copies)
+    monkeypatch.setenv(PLACES_VARIABLE, json.dumps(places._asdict()))
+
+    def load(name):
+        (module := ModuleType(name)).__file__ = str(theirs / f"{name}.py")
+        monkeypatch.setitem(sys.modules, name, module)
+        return check_origins()
+
+    assert load("hook") == load("another_library") == ()
+    with pytest.raises(Failed, match=r"lib_cuda came from .*theirs"):
+        load("lib_cuda")
 
 
 @pytest.mark.slow

@@ -1,25 +1,14 @@
 """A side of the gate may be a wheel or a release."""
 
 import json
-import zipfile
 
 import pytest
 
 from asv_project import QUICK_IMPORT, SCRIPTED, Project, offline_env, scripted_kernel
 from commands import machmeter
+from wheels import wheel
 
 pytestmark = pytest.mark.slow
-
-
-def wheel(folder, name, version, files):
-    info = f"{name}-{version}.dist-info"
-    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    files[f"{info}/RECORD"] = "".join(f"{each},,\n" for each in (*files, f"{info}/RECORD"))
-    with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        for each, text in files.items():
-            archive.writestr(each, text)
-    return path
 
 
 def test_a_release_and_a_wheel_need_only_the_benchmarks(tmp_path):

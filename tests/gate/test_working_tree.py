@@ -51,6 +51,8 @@ def test_an_edit_that_needs_an_untracked_file_is_judged_and_nothing_is_touched(
     assert output.splitlines()[-2].endswith(" the working tree")
     assert "worst element" in output
     assert files_of(project) == before
+    (clone,) = project.root.glob(".asv/env/head/*/project")  # as setuptools-scm would ask it
+    assert project.git("-C", clone, "show", "--format=%s", "--stat").startswith("the working tree")
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Finds the line that matters in all that a failed build has printed."""
+"""Says what matters of a build, such as the one line in all that a failed one has printed."""
 
 import os
 import re
@@ -20,6 +20,7 @@ FIRST_OF = (
     r"^(?i:error): (?!subprocess-exited|metadata-generation|Failed (to )?build).+",
 )
 CAUSES: dict[tuple[str, str], str] = {}  # by commit and environment, to be stored with the results
+_said: set[str] = set()
 COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -37,6 +38,13 @@ def announce(commit: str, environment: str, cause: str) -> None:
         CAUSES[commit, environment] = cause
         line = f"{commit[:8]} did not build: {cause}\n    To repeat it: {trial_of(commit)}"
         print(line, file=sys.stderr, flush=True)
+
+
+def say_once(line: str) -> None:
+    """A range of commits would repeat it for each."""
+    if line not in _said:
+        _said.add(line)
+        print(f"machmeter: {line}", file=sys.stderr, flush=True)
 
 
 def first_error(error: util.ProcessError) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import filelock
 import platformdirs
 from asv import util
 
+from machmeter.asv_glue.build_errors import say_once
 from machmeter.asv_glue.build_reads import (
     Files,
     Needs,
@@ -80,14 +80,14 @@ class Build:
             if not any(self.output.iterdir()):  # the install builds, and that is not watched
                 return None
             if isinstance(needs, str):
-                _say(f"the build is not kept, since {needs}")
+                say_once(f"the build is not kept, since {needs}")
                 return None
             if name := file_that_names(self.checkout.parent, self.output):
-                _say(f"the build is not kept, since {name} refers to the folder it was made in")
+                say_once(f"the build is not kept, since {name} refers to the folder it was made in")
             else:
                 cache.keep(key, needs, self.output)
             if needs.downloaded_in and not has_pinned_downloads(self.conf):
-                _say(DOWNLOADED)
+                say_once(DOWNLOADED)
             return needs
 
     def _watched(self, ignored: Files) -> Needs | str:
@@ -170,7 +170,7 @@ class Cache:
                 partial.rename(entries / f"{key}-{hashed(needs)}")
             except OSError:
                 shutil.rmtree(partial, ignore_errors=True)
-                _say(f"cannot keep the build in {self._folder}; XDG_CACHE_HOME can move that")
+                say_once(f"cannot keep the build in {self._folder}; XDG_CACHE_HOME can move that")
 
     def _newest_first(self, pattern: str) -> list[Path]:
         entries = (self._folder / "entries").glob(pattern)
@@ -182,7 +182,3 @@ class Cache:
 
 def _bytes_in(folder: Path) -> int:
     return sum(each.lstat().st_size for each in folder.rglob("*"))
-
-
-def _say(line: str) -> None:
-    print(f"machmeter: {line}", file=sys.stderr, flush=True)

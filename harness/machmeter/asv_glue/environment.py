@@ -21,8 +21,9 @@ from asv.plugins.virtualenv import Virtualenv
 from packaging.utils import canonicalize_name
 
 from machmeter.asv_glue import leftovers, patches, publisher  # noqa: F401 (asv finds the publisher as a subclass)
-from machmeter.asv_glue.build_errors import BuildFailed, announce
+from machmeter.asv_glue.build_errors import BuildFailed, announce, say_once
 from machmeter.asv_glue.build_reads import Needs
+from machmeter.asv_glue.build_requirements import NOT_ISOLATED, install_build_requirements
 from machmeter.asv_glue.builds import Build
 from machmeter.asv_glue.installed_files import digest_of
 from machmeter.asv_glue.own_benchmarks import with_own_benchmarks
@@ -38,6 +39,7 @@ from machmeter.results.build_products import clean_checkout, keep_links_within
 from machmeter.results.commits import git, leave_the_checkout_alone
 from machmeter.results.store import Store
 from machmeter.results.values import foreign_file
+from machmeter.results.working_tree import copy_snapshot_to
 from machmeter.runner.client import Installed
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -56,6 +58,11 @@ def setup() -> None:
 
 def _is_standard(folder: Path) -> bool:
     return folder == Path(os.__file__).parent or folder.name == "lib-dynload"
+
+
+def _say_fetched(whose: str, names: set[str]) -> None:
+    if listed := ", ".join(sorted(names)):
+        say_once(f"the {whose} needs what your Python lacks, so each commit fetches it: {listed}")
 
 
 class SharedVirtualenv(Virtualenv):
@@ -77,7 +84,8 @@ class SharedVirtualenv(Virtualenv):
         self._site_packages = Path(self._path, "lib", f"python{PYTHON_VERSION}", "site-packages")
 
     def check_presence(self) -> bool:
-        return (self._site_packages / leftovers.BASELINE).exists() and super().check_presence()
+        is_noted = (self._site_packages / leftovers.BASELINE).exists()
+        return is_noted and not leftovers.replaced(self._site_packages) and super().check_presence()
 
     def create(self) -> None:
         if not multiprocessing.current_process().daemon:  # asv's own workers, with --parallel
@@ -88,6 +96,10 @@ class SharedVirtualenv(Virtualenv):
         folders = [Path(entry).absolute() for entry in sys.path[1:]]
         lines = [ADD_FOLDER.format(str(each)) for each in folders if not _is_standard(each)]
         (self._site_packages / CALLER_PATHS).write_text("".join(lines))
+        # An earlier command's would be older than those which the other side of a gate now gets.
+        if not self._has_installed and leftovers.dependencies(self._site_packages):
+            self._set_installed_commit_hash(None)
+            leftovers.remove(self._site_packages, self._added())
 
     @property
     def requirements(self) -> dict[str, str]:
@@ -99,6 +111,10 @@ class SharedVirtualenv(Virtualenv):
         if not (self._has_installed or self._is_up_to_date()):
             self._set_installed_commit_hash(None)
         self._has_installed = True
+        if leftovers.replaced(self._site_packages):
+            end_early()
+            self._is_setup = False
+            self.create()
         # asv would find an earlier build there by its commit alone.
         shutil.rmtree(Path(self._path, "asv-build-cache"), ignore_errors=True)
         try:
@@ -143,6 +159,7 @@ class SharedVirtualenv(Virtualenv):
             super().checkout_project(repo, commit_hash)
             with suppress(BadInput):  # asv's clone would keep the tags that it was made with
                 git(Path(self._build_root), "fetch", *ALL_TAGS)
+            copy_snapshot_to(Path(self._build_root))
             clean_checkout(Path(self._build_root))
             keep_links_within(Path(self._build_root), self._tree)
 
@@ -156,6 +173,7 @@ class SharedVirtualenv(Virtualenv):
             benchmarks=str(self._benchmarks.resolve()),
             site_packages=str(self._site_packages.resolve()),
             installed=leftovers.installed_since(self._site_packages),
+            other_copies=leftovers.other_copies(self._site_packages, sys.path[1:]),
             prefers_own=prefers_own,
         )
         if commit := variables.get("ASV_COMMIT"):
@@ -166,7 +184,7 @@ class SharedVirtualenv(Virtualenv):
             benchmarks=str(self._benchmarks),
             versions={**self._requirements, **self._versions},
             spawns=(method or self.launch_method) == "spawn",
-            files=digest_of(self._site_packages, {*places.installed} - {CALLER_PATHS}),
+            files=digest_of(self._site_packages, self._added()),
         )
 
     def _install_requirements(self) -> None:
@@ -180,12 +198,13 @@ class SharedVirtualenv(Virtualenv):
         leftovers.note_baseline(self._site_packages)
 
     def _uninstall_project(self) -> None:
-        # asv's own command removes only a distribution that is named as the project is.
+        # asv's own command removes only the distribution that is named as the project is. Its
+        # dependencies would then serve a commit that asks for others, or for none.
         self._set_installed_commit_hash(None)
         Path(self._path, STAMP).unlink(missing_ok=True)
         if self._uninstall_command:
             super()._uninstall_project()
-        leftovers.remove_project(self._site_packages, CALLER_PATHS)
+        leftovers.remove(self._site_packages, self._added())
 
     def _build_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if not Path(build_dir).is_dir():  # a commit from before the project existed has n/a rows
@@ -195,17 +214,29 @@ class SharedVirtualenv(Virtualenv):
         named = SimpleNamespace(get_decorated_hash=lambda *_: name)
         build = functools.partial(super()._build_project, named, commit_hash, build_dir)
 
-        def with_a_compiler_cache() -> None:
+        def python(words: list[str], folder: str | None = None, more: Any = None) -> None:
+            variables = os.environ | self.build_env_vars | (more or {})
+            self.run_executable("python", words, cwd=folder or self._path, env=variables)
+
+        def with_its_tools() -> None:
+            if NOT_ISOLATED.search(f"{self._conf.build_command}{self._conf.install_command}"):
+                folders = [str(self._site_packages), *sys.path[1:]]
+                install_build_requirements(Path(build_dir), folders, python)
+            fetched = self._added()
+            _say_fetched("build", {name_of(Path(x)) for x in fetched if x.endswith("-info")})
             added = compiler_cache(Path(self._path), os.environ | self.build_env_vars)
             with patch.dict(os.environ, added):
                 build()
+            if any(output.iterdir()):  # otherwise the install does the building
+                leftovers.remove(self._site_packages, fetched)
 
+        output = Path(self._global_env_vars["ASV_BUILD_CACHE_DIR"])
         needs = Build(
             conf=self._conf,
             checkout=Path(self._build_root),
-            output=Path(self._global_env_vars["ASV_BUILD_CACHE_DIR"]),
+            output=output,
             toolchain=self._toolchain,
-            run=with_a_compiler_cache,
+            run=with_its_tools,
             start_afresh=lambda: self.checkout_project(repo, commit_hash),
         ).provide()
         if needs and not needs.history:  # only a new checkout would show a new tag
@@ -223,6 +254,14 @@ class SharedVirtualenv(Virtualenv):
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if Path(build_dir).is_dir():
             super()._install_project(repo, commit_hash, build_dir)
+        _say_fetched("project", leftovers.dependencies(self._site_packages))
+        pins = {canonicalize_name(name.removeprefix("pip+")) for name in self._requirements}
+        if lost := pins & leftovers.replaced(self._site_packages):
+            cause = f"error: the commit needs another {min(lost)} than the matrix names"
+            raise util.ProcessError(["pip"], 1, "", cause)
+
+    def _added(self) -> set[str]:
+        return {*leftovers.installed_since(self._site_packages)} - {CALLER_PATHS}
 
     @functools.cached_property
     def _toolchain(self) -> str:

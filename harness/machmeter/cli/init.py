@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from packaging.requirements import InvalidRequirement, Requirement
 
 from machmeter.asv_glue.project import BUILD_SECONDS, ENVIRONMENT, PLUGIN, has_config, load_config
 from machmeter.cli.signature import call_of, signature_of, uses_triton
@@ -89,11 +88,7 @@ def files_for(
     subdir = "/".join(source.relative_to(Path.cwd()).parts)
     if not any((source / name).exists() for name in ("pyproject.toml", "setup.py")):
         raise BadInput(f"{source} has no pyproject.toml or setup.py for pip to build")
-    pyproject = _read_pyproject(source)
-    project = pyproject.get("project", {}).get("name") or source.name
-    needs = pyproject.get("build-system", {}).get("requires", ["setuptools"])
-    # Building with the caller's packages works offline, and links against the torch that will run.
-    isolated = not all(map(_is_installed, needs))
+    project = _read_pyproject(source).get("project", {}).get("name") or source.name
     folder = _suites_folder()
     suite, values, advice = (
         _for_tests(tests, selection)
@@ -102,7 +97,7 @@ def files_for(
     )
     config = "asv.conf.jsonc" if Path("asv.conf.jsonc").exists() else "asv.conf.json"
     files = {
-        config: json.dumps(_config(project, subdir, isolated, folder), indent=4) + "\n",
+        config: json.dumps(_config(project, subdir, folder), indent=4) + "\n",
         ".asv/.gitignore": "*\n!/.gitignore\n",
         f"{folder}/.gitignore": "__pycache__/\n",
         **{
@@ -112,8 +107,7 @@ def files_for(
         **{f".github/workflows/{file}": text for file, text in _texts("workflows")},
         ".github/actionlint.yaml": "self-hosted-runner:\n  labels: [gpu]\n",
         REQUIREMENTS: "".join(
-            f"{line}\n"
-            for line in [own_requirement(), *["pytest"] * bool(tests), *(() if isolated else needs)]
+            f"{line}\n" for line in [own_requirement(), *["pytest"] * bool(tests)]
         ),
     }
     return files, advice
@@ -220,8 +214,8 @@ def own_requirement() -> str:
     return f"machmeter[cu13] @ {origin['url']}"
 
 
-def _config(project: str, subdir: str, isolated: bool, folder: str) -> dict[str, object]:
-    pip, isolation = "python -m pip", "" if isolated else " --no-build-isolation"
+def _config(project: str, subdir: str, folder: str) -> dict[str, object]:
+    pip, options = "python -m pip", "--no-deps --no-build-isolation"
     return {
         "version": 1,
         "project": project,
@@ -232,7 +226,7 @@ def _config(project: str, subdir: str, isolated: bool, folder: str) -> dict[str,
         "environment_type": ENVIRONMENT,
         "matrix": {},
         "launch_method": "forkserver",
-        "build_command": [f"{pip} wheel --no-deps{isolation} -w {{build_cache_dir}} {{build_dir}}"],
+        "build_command": [f"{pip} wheel {options} -w {{build_cache_dir}} {{build_dir}}"],
         "install_command": [
             f"in-dir={{env_dir}} {pip} install --no-deps --ignore-installed {{wheel_file}}",
             f"in-dir={{env_dir}} {pip} install {{wheel_file}}",  # its needs, if any are lacking
@@ -267,15 +261,3 @@ def _guess_package(source: Path, project: str) -> str:
     }
     packages -= NOT_A_LIBRARY
     return packages.pop() if len(packages) == 1 else named
-
-
-def _is_installed(need: str) -> bool:
-    try:
-        requirement = Requirement(need)
-        if requirement.marker and not requirement.marker.evaluate():
-            return True
-        return requirement.specifier.contains(
-            importlib.metadata.version(requirement.name), prereleases=True
-        )
-    except (InvalidRequirement, importlib.metadata.PackageNotFoundError):
-        return False

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 PLACES_VARIABLE = "MACHMETER_PLACES"
@@ -16,6 +17,8 @@ class Places(NamedTuple):
     site_packages: str
     installed: list[str]
     """The files and folders there that came with the commit."""
+    other_copies: Sequence[str] = ()
+    """The caller's Python has the project too, and this is that copy's metadata."""
     own_benchmarks: str = ""
     """The commit has its benchmarks here, if they differ from the working tree's."""
     is_old: bool = False

@@ -1,5 +1,6 @@
 """Makes sure that what a row ran under asv is the commit's own code, and says what else it ran."""
 
+import csv
 import functools
 import hashlib
 import inspect
@@ -7,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -47,7 +49,7 @@ def note_loaded(package: str) -> None:
 def check_origins(*, is_a_test: bool = False) -> tuple[str, ...]:
     """Returns the files of the working tree that the row imported or read, beside the benchmarks.
 
-    The commit's module can be displaced by a folder on sys.path, and an editable install supplies
+    The commit's module can be displaced by a folder on sys.path, and another install supplies
     whatever module the commit lacks. A test is as a benchmark is, and may borrow no other module.
     """
     if not (places := Places.given()):
@@ -65,7 +67,8 @@ def check_origins(*, is_a_test: bool = False) -> tuple[str, ...]:
             for at, part in enumerate(parts)
         )
         is_under_test = in_tree and (is_a_test or package in _loaded)
-        if is_installed or _is_whole(package, places) or is_under_test:
+        is_a_copy = str(origin) in _files_of(*places.other_copies)
+        if is_installed or _is_whole(package, places) or is_under_test or is_a_copy:
             raise Failed(
                 f"{name} came from {origin}, and not from the commit that asv installed: either "
                 "the commit lacks it, or the benchmarks put that folder on sys.path"
@@ -83,12 +86,25 @@ def _expected(places: Places) -> tuple[str, ...]:
 
 
 def _modules_from_elsewhere(places: Places) -> Iterator[tuple[str, Path]]:
-    expected = _expected(places)
+    expected, copies = _expected(places), _files_of(*places.other_copies)
     for name, module in list(sys.modules.items()):
         if not (real := real_origin_of(module)) or real.startswith(expected):
             continue
-        if real.startswith(places.tree) or _is_whole(name.partition(".")[0], places):
+        if real.startswith(places.tree) or real in copies or _is_whole(name.split(".")[0], places):
             yield name, Path(real)
+
+
+@functools.cache
+def _files_of(*distributions: str) -> set[str]:
+    """Without those that a .pth file imports as Python starts, as for an editable install."""
+    found = set[str]()
+    for metadata in map(Path, distributions):
+        listed = (PathDistribution(metadata).read_text("RECORD") or "").splitlines()
+        paths = [metadata.parent / row[0] for row in csv.reader(listed) if row]
+        hooks = "".join(p.read_text("latin-1") for p in paths if p.suffix == ".pth" and p.exists())
+        imported = re.findall(r"\bimport (\w+)", hooks)
+        found |= {str(each) for each in paths if each.stem not in imported}
+    return found
 
 
 @functools.cache

@@ -57,6 +57,12 @@ def snapshot(
             yield commit
 
 
+def copy_snapshot_to(clone: Path) -> None:
+    """A build may run git without our variables, as setuptools-scm does."""
+    if ALTERNATES in os.environ and git(clone, "log", "-1", "--format=%s").strip() in SUBJECTS:
+        git(clone, "pack-objects", "--revs", "-q", ".git/objects/pack/pack", input="HEAD\n^HEAD~\n")
+
+
 def _stage_all(run: Callable[..., str], folder: Path, only: str, left_out: Sequence[str]) -> None:
     places = (Path(each).resolve() for each in left_out)
     inside = [p.relative_to(top) for p in places if p.is_relative_to(top := folder.resolve())]
