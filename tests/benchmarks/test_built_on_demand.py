@@ -27,6 +27,7 @@ def test_eigen_is_built_once_for_a_set_of_headers(headers, tmp_path, monkeypatch
         shutil.copytree(headers / folder, tmp_path / folder)
     monkeypatch.setenv("EIGEN3_INCLUDE_DIR", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-Xcompiler=-O0 -Xptxas=-O0 -Xcicc=-O0")  # for speed
     library = eigen_build.build("float32", HOPPER)
     built = library.stat()
     assert eigen.load.__wrapped__("float32", HOPPER).eigen_version()[:1].isdigit()
