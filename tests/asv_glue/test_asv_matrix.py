@@ -1,11 +1,11 @@
 """A pinned library, from a folder of wheels, beside the caller's own."""
 
 import importlib.metadata
-import zipfile
 
 import pytest
 
 from asv_project import Project
+from wheels import wheel
 
 pytestmark = pytest.mark.slow
 BENCHMARKS = """
@@ -16,22 +16,10 @@ BENCHMARKS = """
 """
 
 
-def write_wheel(folder, name, version):
-    info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{name}/__init__.py", f"__version__ = {version!r}")
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
-        )
-        wheel.writestr(
-            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any"
-        )
-        wheel.writestr(f"{info}/RECORD", "")
-
-
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    write_wheel(folder := tmp_path_factory.mktemp("matrix"), "pluggy", "99.0")
+    folder = tmp_path_factory.mktemp("matrix")
+    wheel(folder, "pluggy", "99.0", {"pluggy/__init__.py": "__version__ = '99.0'"})
     project = Project(folder, BENCHMARKS, matrix={"req": {"pluggy": [None, "99.0"]}})
     project.write("benchmarks/__init__.py", "")
     commit = project.commit("Start", kernel="")

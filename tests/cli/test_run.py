@@ -37,6 +37,13 @@ def start(project, *arguments):
     return subprocess.Popen([*MACHMETER, *arguments], cwd=project.root, env=project.env, **pipes)
 
 
+def test_a_range_that_the_clone_lacks_gives_no_traceback(tmp_path):
+    (project := Project(tmp_path, "")).commit("Start")
+    output, errors = project.machmeter("run", "main~9..main", status=1)
+    assert "bad revision" in output
+    assert "Traceback" not in output + errors
+
+
 def test_what_is_stored_stays_true(tmp_path):
     project = Project(tmp_path, SCRIPTED.format(names=("one", "two", "dropped")))
     commit = project.commit("Start", scripted_kernel(AS_TOLD, one="told()", two=2, dropped=3))

@@ -11,6 +11,7 @@ from machmeter.gate.bisection import bisect
 from machmeter.gate.finding import Finding
 from machmeter.gate.summary import Summary
 from machmeter.results.commits import Commit
+from machmeter.results.record import Record, job_named
 
 STATES = {
     "same": dict(verdict="same", head_seconds=1),
@@ -45,6 +46,16 @@ def test_it_finds_the_first_bad_commit_or_the_least_range_that_holds_it(data, co
     assert set(unjudged) <= broken
     assert last not in broken
     assert len(asked) <= math.ceil(math.log2(count)) + 2 * len(broken)
+
+
+def test_a_commit_that_does_not_have_the_wrong_row_yet_is_good():
+    absent = Record(job=job_named("toy.A.track_seconds", "c", "ours"), status="skipped")
+
+    def judge(commit, patterns):
+        return summary("wrong") if int(commit.hash) >= 5 else Summary([], [absent])
+
+    commits = [Commit(str(n), "") for n in range(8)]
+    assert bisect(commits, summary("wrong"), judge).commits == [commits[5]]
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ import json
 import re
 import sys
 import textwrap
+import zipfile
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 import pytest
@@ -12,9 +14,11 @@ import pytest
 import wheels
 from asv_project import SCRIPTED, Project, scripted_kernel
 from machmeter.asv_glue import leftovers
+from machmeter.asv_glue.build_requirements import install_build_requirements
 from machmeter.core.errors import Failed
 from machmeter.core.places import PLACES_VARIABLE, Places
 from machmeter.implementations.origins import check_origins
+from machmeter.runner.module_state import ModuleState
 
 BACKEND = """
     import pathlib, runpy
@@ -72,6 +76,42 @@ def test_each_commit_gets_the_tools_and_dependencies_that_it_names_and_no_others
     ]
     wheels.wheel(index, "dep", 3, {"dep.py": "VERSION = 3"})
     assert installed(commits[-1]) == ["dep:3 lib:2 pin:1"]
+
+
+def test_only_the_projects_globals_are_watched_and_not_a_dependencys(tmp_path, monkeypatch):
+    (site := tmp_path / "site-packages").mkdir()
+    leftovers.note_baseline(site)
+    for name, mark in (("lib", "REQUESTED"), ("dep", "INSTALLER")):
+        (info := site / f"{name}-2.dist-info").mkdir()
+        (info / mark).touch()
+        (info / "RECORD").write_text(f"{name}.py,,")
+        (site / f"{name}.py").touch()
+    assert leftovers.dependencies(site) == {"dep": "2"}
+    names = leftovers.installed_since(site), (), leftovers.of_dependencies(site)
+    monkeypatch.setenv(PLACES_VARIABLE, json.dumps(Places("/a", "/b", str(site), *names)._asdict()))
+    monkeypatch.setattr(SourceFileLoader, "exec_module", SourceFileLoader.exec_module)
+    monkeypatch.setattr(sys, "modules", {n: ModuleType(n) for n in ("pin", "dep", "lib")})
+    for name, module in sys.modules.items():
+        module.__file__, module.size = str(site / f"{name}.py"), 1
+    (state := ModuleState()).note_new_modules()
+    changed = [setattr(module, "size", 2) or state.changed() for module in sys.modules.values()]
+    monkeypatch.undo()
+    assert changed == ["", "", "lib.size"]
+
+
+@pytest.mark.parametrize(("version", "is_asked"), [("69.0", True), ("80.0", False)])
+def test_only_an_old_setuptools_is_asked_what_else_it_needs(tmp_path, version, is_asked):
+    with zipfile.ZipFile(wheels.wheel(tmp_path, "setuptools", version, {})) as wheel:
+        wheel.extractall(tmp_path)
+    (tmp_path / "pyproject.toml").write_text('[build-system]\nrequires = ["setuptools"]')
+    asked = []
+
+    def python(words, *options):
+        asked.append(words[1])
+        raise FileNotFoundError
+
+    install_build_requirements(tmp_path, [str(tmp_path)], python)
+    assert asked == ["get_requires_for_build_wheel"] * is_asked
 
 
 def test_a_module_from_the_callers_copy_of_the_project_is_refused(tmp_path, monkeypatch):

@@ -63,7 +63,8 @@ ODD_TESTS = """\
     def test_both(x): same(shelf.steady, x)
     @pytest.mark.machmeter(backward=True)
     def test_forward(x): same(shelf.steady, x.detach())
-    def test_wrong(x): same(torch.sin, x)
+    @pytest.mark.machmeter(backward=True)
+    def test_wrong(x): same(torch.sin, x.detach())
     def test_twice(x): same(shelf.steady, x), same(shelf.slows, x)
     def test_early(x): same(1 / 0, x)
     def test_late(x): same(shelf.steady, x), 1 / 0
@@ -172,6 +173,24 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     assert not list(project.root.glob("qa/__pycache__")) + list(project.root.glob(".pytest*"))
 
 
+@pytest.mark.slow
+def test_a_base_that_lacks_what_todays_settings_name_runs_under_its_own(tmp_path):
+    project = project_in(tmp_path)
+    project.write("pyproject.toml", own := SETTINGS.partition("    [tool.pytest")[0])
+    project.write("tests/test_relu.py", TESTS)
+    suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
+    project.write("benchmarks/checks.py", suite)
+    project.commit("Start")
+    library(project, steady="1e-3, 0.1", slows="1e-3")
+    project.write("shelf/plugin.py", "")
+    project.write(
+        "pyproject.toml", own + "    [tool.pytest.ini_options]\n    addopts='-p shelf.plugin'"
+    )
+    (row,) = json.loads(project.machmeter("gate", "-b", "steady", "--format=json", status=1)[0])
+    assert (row["verdict"], row["base_seconds"]) == ("wrong", pytest.approx(1e-3))
+    assert "To repeat it: machmeter gate" in row["note"]
+
+
 def test_each_test_becomes_rows_or_says_why_not(tmp_path):
     project = project_in(tmp_path)
     project.write("tests/test_relu.py", TESTS.partition("    @pytest.mark.para")[0] + ODD_TESTS)
@@ -188,6 +207,7 @@ def test_each_test_becomes_rows_or_says_why_not(tmp_path):
         "forward": ("ok", ""),
         "forward-bwd": ("skipped", "no input requires a gradient"),
         "wrong": ("wrong", "on the inputs as made"),
+        "wrong-bwd": ("skipped", "no input requires a gradient"),
         "twice": ("error", "it has two checks, and both would be named by its id"),
         "early": ("error", "the test failed before its check: ZeroDivisionError"),
         "late": ("error", "the test failed after its check: ZeroDivisionError"),

@@ -18,6 +18,7 @@ FIRST_OF = (
     r"^CMake Error.*\n.*",
     r"^(?!subprocess\.)[\w.]*(Error|Exception): .+",
     r"^(?i:error): (?!subprocess-exited|metadata-generation|Failed (to )?build).+",
+    r"^fatal: .+",  # git
 )
 CAUSES: dict[tuple[str, str], str] = {}  # by commit and environment, to be stored with the results
 _said: set[str] = set()

@@ -22,7 +22,7 @@ Python = Callable[..., object]  # runs the environment's, given its arguments, f
 
 class BuildSystem(msgspec.Struct, rename="kebab"):
     requires: list[str] = []
-    build_backend: str = "setuptools"
+    build_backend: str = "setuptools.build_meta:__legacy__"
     backend_path: list[str] | None = None
 
 
@@ -40,8 +40,9 @@ def install_build_requirements(source: Path, folders: list[str], python: Python)
         settings = tomllib.loads((source / "pyproject.toml").read_text(encoding="utf-8-sig"))
         system = msgspec.convert(settings.get("build-system", {}), BuildSystem)
         install(system.requires)
-        # setuptools fetches its own, and asking it would run setup.py once more.
-        if not (backend := system.build_backend).startswith("setuptools"):
+        # A recent setuptools needs nothing more, and asking it would run setup.py once more.
+        backend = system.build_backend
+        if not (backend.startswith("setuptools.") and _is_met("setuptools>=70.1", folders)):
             hooks = BuildBackendHookCaller(str(source), backend, system.backend_path, runner)
             install([*system.requires, *hooks.get_requires_for_build_wheel()])
 

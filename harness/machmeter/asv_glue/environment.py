@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -60,7 +61,7 @@ def _is_standard(folder: Path) -> bool:
     return folder == Path(os.__file__).parent or folder.name == "lib-dynload"
 
 
-def _say_fetched(whose: str, names: set[str]) -> None:
+def _say_fetched(whose: str, names: Iterable[str]) -> None:
     if listed := ", ".join(sorted(names)):
         say_once(f"the {whose} needs what your Python lacks, so each commit fetches it: {listed}")
 
@@ -174,6 +175,7 @@ class SharedVirtualenv(Virtualenv):
             site_packages=str(self._site_packages.resolve()),
             installed=leftovers.installed_since(self._site_packages),
             other_copies=leftovers.other_copies(self._site_packages, sys.path[1:]),
+            of_dependencies=leftovers.of_dependencies(self._site_packages),
             prefers_own=prefers_own,
         )
         if commit := variables.get("ASV_COMMIT"):
@@ -184,6 +186,7 @@ class SharedVirtualenv(Virtualenv):
             benchmarks=str(self._benchmarks),
             versions={**self._requirements, **self._versions},
             spawns=(method or self.launch_method) == "spawn",
+            fetched=leftovers.dependencies(self._site_packages),
             files=digest_of(self._site_packages, self._added()),
         )
 

@@ -1,8 +1,9 @@
 """Takes out of an environment all that came with a commit, so that the next starts afresh."""
 
-import importlib.metadata
+import re
 import shutil
 from collections.abc import Collection, Iterable
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from machmeter.asv_glue.toolchain import name_of
@@ -21,11 +22,21 @@ def installed_since(site_packages: Path) -> list[str]:
     return [entry.name for entry in site_packages.iterdir() if entry.name not in baseline]
 
 
-def dependencies(site_packages: Path) -> set[str]:
-    """What pip has installed unasked."""
-    marks = ("REQUESTED", "direct_url.json")
-    added = _distributions(site_packages, installed_since(site_packages))
-    return {name_of(each) for each in added if not any((each / m).exists() for m in marks)}
+def dependencies(site_packages: Path) -> dict[str, str]:
+    """What pip has installed unasked, with its version."""
+    found = _added(site_packages, is_asked_for=False)
+    return {name_of(each): each.stem.partition("-")[2] for each in found}
+
+
+def of_dependencies(site_packages: Path) -> list[str]:
+    """The files and folders that only they have put there."""
+
+    def tops(distributions: list[Path]) -> set[str]:
+        listed = (PathDistribution(each).read_text("RECORD") or "" for each in distributions)
+        return {top for text in listed for top in re.findall(r"(?m)^[^/,]+", text)}
+
+    own, theirs = (tops(_added(site_packages, is_asked_for=each)) for each in (True, False))
+    return sorted(theirs - own)
 
 
 def replaced(site_packages: Path) -> set[str]:
@@ -36,19 +47,24 @@ def replaced(site_packages: Path) -> set[str]:
 
 def other_copies(site_packages: Path, folders: Iterable[str]) -> list[str]:
     """The metadata of the project, where it is installed in those folders too."""
-    added = _distributions(site_packages, installed_since(site_packages))
-    own = {*map(name_of, added)} - dependencies(site_packages)
+    own = {*map(name_of, _added(site_packages, is_asked_for=True))}
     found = (each for folder in folders for each in Path(folder).glob("*.dist-info"))
     return [str(each.resolve()) for each in found if name_of(each) in own]
 
 
 def remove(site_packages: Path, added: Collection[str]) -> None:
     for folder in _distributions(site_packages, added):
-        for file in importlib.metadata.PathDistribution(folder).files or ():
+        for file in PathDistribution(folder).files or ():
             (site_packages / file).unlink(missing_ok=True)  # a folder may be shared with a pin
     for entry in (site_packages / name for name in added):
         is_a_folder = entry.is_dir() and not entry.is_symlink()
         shutil.rmtree(entry) if is_a_folder else entry.unlink(missing_ok=True)
+
+
+def _added(site_packages: Path, *, is_asked_for: bool) -> list[Path]:
+    marks = ("REQUESTED", "direct_url.json")
+    added = _distributions(site_packages, installed_since(site_packages))
+    return [each for each in added if any((each / m).exists() for m in marks) == is_asked_for]
 
 
 def _baseline(site_packages: Path) -> list[str]:

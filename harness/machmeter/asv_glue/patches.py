@@ -25,7 +25,7 @@ from asv.commands.publish import Publish
 from asv.console import log
 from asv.results import Results
 
-from machmeter.asv_glue.build_errors import CAUSES
+from machmeter.asv_glue.build_errors import CAUSES, first_error
 from machmeter.asv_glue.spawner import SuiteSpawner, end_early
 from machmeter.core.errors import BadInput
 from machmeter.core.text import printable_lines
@@ -52,6 +52,7 @@ def install() -> None:
         (run, "run_benchmarks", _run_suites_in_the_service),
         (find, "run_benchmarks", _run_suites_in_the_service),
         (run.Run, "run", _store_no_trial),
+        (run.Run, "run", _without_a_traceback),
         (find.Find, "run", _store_no_trial),
         (Results, "save", _save_to_the_logs),
         (Results, "remove_result", _note_removal),
@@ -110,6 +111,13 @@ def _store_no_trial(original: Original, conf: Any, *arguments: Any, **options: A
         conf.results_dir = copy
         log.info("This is a trial, so nothing is stored")
     return original(conf, *arguments, **options)
+
+
+def _without_a_traceback(original: Original, *arguments: Any, **options: Any) -> Any:
+    try:
+        return original(*arguments, **options)
+    except util.ProcessError as error:  # as for a range that a shallow clone lacks
+        raise util.UserError(first_error(error)) from None
 
 
 def _save_to_the_logs(original: Original, results: Any, folder: str) -> None:

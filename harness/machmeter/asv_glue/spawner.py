@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from asv import util
 from asv.runner import Spawner
 
+from machmeter.asv_glue.build_errors import first_error, say_once
 from machmeter.results.record import Record, now
 from machmeter.results.rows import RowName, rows_of
 from machmeter.results.store import Store
@@ -67,7 +69,10 @@ class SuiteSpawner(Spawner):
         self._ahead: dict[RowName, tuple[Record, str]] = {}
 
     def preimport(self) -> tuple[bool, str]:
-        return bool(self._client.rows()), self._client.printed
+        if not (rows := self._client.rows()):
+            cause = first_error(util.ProcessError(["import"], 1, self._client.printed, ""))
+            say_once(f"at {self._place[1][:8]}, the benchmarks cannot be imported: {cause}")
+        return bool(rows), self._client.printed
 
     def run(self, name: str, result_file_name: str, **request: Any) -> tuple[str, int]:
         row = self._planned.get(name)

@@ -19,6 +19,8 @@ class Places(NamedTuple):
     """The files and folders there that came with the commit."""
     other_copies: Sequence[str] = ()
     """The caller's Python has the project too, and this is that copy's metadata."""
+    of_dependencies: Sequence[str] = ()
+    """These of the `installed` are libraries that the project needs."""
     own_benchmarks: str = ""
     """The commit has its benchmarks here, if they differ from the working tree's."""
     is_old: bool = False

@@ -8,6 +8,7 @@ from typing import Literal
 from machmeter.gate.finding import Finding
 from machmeter.gate.summary import Summary
 from machmeter.results.commits import Commit
+from machmeter.results.rows import SUFFIX
 
 Judge = Callable[[Commit, Sequence[str]], Summary]  # one commit against the good one
 
@@ -48,7 +49,11 @@ def _state(
         return "bad"
     if {"unbuilt"} in faults.values():
         return "good"
-    is_clear = all(row in found and found[row].rules_out(sought) for row, sought in faults.items())
+    absent = {(r.job.key[0].removesuffix(SUFFIX), *r.job.key[1:]) for r in summary.skipped}
+    is_clear = all(
+        found[row].rules_out(sought) if row in found else row[:3] in absent
+        for row, sought in faults.items()
+    )
     return "good" if is_clear else "stepped over"
 
 

@@ -48,7 +48,7 @@ class Sides:
         self._sides = [each if isinstance(each, Client) else None for each in (base, head)]
         self._rounds, self._has_packages, self._may_be_biased = 0, packages, set[RowName]()
         self.versions: list[dict[str, str]] = [{}, {}]
-        """Where a side is a package, the libraries are meant to differ. They are kept here."""
+        """A side may be meant to bring other libraries, so they are kept here, to be named."""
 
     @functools.cached_property
     def rows(self) -> dict[RowName, Job | None]:
@@ -90,8 +90,9 @@ class Sides:
         records = dict(side.run(rows)) if (side := self._sides[place]) else {}
         for record in records.values():
             record.time = now()
+            self.versions[place] = {**record.versions, **record.fetched}
             if self._has_packages:
-                self.versions[place], record.versions = dict(record.versions), {}
+                record.versions = {}
         if side:
             side.rest()  # the other needs the GPU to itself
         failed = functools.partial(Record, status="error", message=NO_CAUSE)

@@ -25,7 +25,7 @@ class Summary:
     unbuilt: str = ""
     """These lines say which side did not build, and why."""
     other_versions: Sequence[str] = ()
-    """A side that is a package has brought these changes of libraries."""
+    """The sides have brought these changes of libraries."""
 
     @property
     def status(self) -> int:

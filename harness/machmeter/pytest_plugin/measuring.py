@@ -19,8 +19,9 @@ from machmeter.pytest_plugin import imports, timing
 from machmeter.pytest_plugin.options import options_of
 from machmeter.pytest_plugin.passed import Passed
 from machmeter.pytest_plugin.sessions import CUT_SHORT, Outcome, Session, Tests
-from machmeter.results.record import Record
+from machmeter.results.record import Record, Status
 from machmeter.runner.attempt import Attempt, record_of
+from machmeter.runner.repeat import command_on_the_build
 from machmeter.runner.residue import Residue
 from machmeter.validation.report import Report
 
@@ -36,7 +37,8 @@ class Measuring(Session):
         super().__init__(tests)
         self._job, self._attempt, self._passed = job, attempt, passed
         self._test, self._is_found = timing.test_of(job.case), False
-        self._checks, self._residue = 0, ""
+        self._is_backward = bool(job.case.passes)
+        self._checks, self._residue, self._placed = 0, "", job
         self._record: Record | None = None  # that of the check which passed
         self._failures: dict[BaseException, Outcome] = {}  # the test may expect them
         self.is_answered = False
@@ -63,7 +65,7 @@ class Measuring(Session):
         when = "after" if self._checks else "before"
         message = message.replace("the test failed", f"the test failed {when} its check", 1)
         residue = (self._record and self._record.residue) or self._residue
-        return record_of(self._job, status, message=message, flags=flags, residue=residue)
+        return record_of(self._placed, status, message=message, flags=flags, residue=residue)
 
     def _outcomes(self) -> list[Outcome]:
         """Once the test is found, what became of its file's other classes does not matter."""
@@ -98,12 +100,13 @@ class Measuring(Session):
             self._validated(check)  # one that is meant to fail is no second row
             raise self._failure(AssertionError(TWO_CHECKS), Outcome("error", TWO_CHECKS))
         # The time comes first, as a probe may make a compiler build another kernel.
-        record = timing.attempted(check, timing.placed(self._job, check, options), self._attempt)
+        self._placed = timing.placed(self._job, check, options)
+        record = timing.attempted(check, self._placed, self._attempt)
         if TOO_LARGE in record.flags or not (self._job.own or record.has_failed):
             self._record = record
             pytest.skip("the rest of the test has nothing to add to this row")
         failure = Outcome(record.status, record.message, record.flags)
-        report = self._validated(check, failure if record.has_failed else None)
+        report = self._validated(check, failure if record.status != "ok" else None)
         if record.has_failed:
             raise self._failure(AssertionError(record.message), failure)
         if imports.commits_folder() and not imports.has_imported_the_commit():
@@ -125,7 +128,9 @@ class Measuring(Session):
             self._passed.add(key, report := check.validate())
         except Exception as error:
             own = self._outcome_of(error)
-            self._failure(error, failure if failure and failure.status == own.status else own)
+            # Where there is no backward pass, the fault is the forward row's alone.
+            is_known = failure and failure.status in (own.status, "skipped" * self._is_backward)
+            self._failure(error, failure if failure and is_known else own)
             raise
         self._residue = self._residue or _residue().found()
         return report
@@ -138,5 +143,8 @@ class Measuring(Session):
         if isinstance(error, TooLarge):
             return Outcome("skipped", one_line(error), (TOO_LARGE,))
         cause = one_line(error).removeprefix("AssertionError: ").removesuffix(".")
-        message = f"{cause}. To repeat it: {shlex.join(['pytest', self._test])}"
-        return Outcome("wrong" if isinstance(error, AssertionError) else "error", message)
+        status: Status = "wrong" if isinstance(error, AssertionError) else "error"
+        if status == "error" and command_on_the_build(self._job):  # the service adds that
+            return Outcome(status, cause)
+        command = command_on_the_build(self._job) or shlex.join(["pytest", self._test])
+        return Outcome(status, f"{cause}. To repeat it: {command}")

@@ -62,7 +62,8 @@ def is_timing(config: pytest.Config) -> bool:
 
 def options_of(item: pytest.Item) -> Options:
     config = item.config
-    options = _of_the_project(config.inipath.parent if config.inipath else config.rootpath)
+    folder = config.inipath.parent if config.inipath else config.rootpath
+    options = _of_the_project(config.rootpath if config.rootpath.is_relative_to(folder) else folder)
     # The nearest has the last word, and pytest lists a parameter's after its function's.
     own = {id(each) for each in getattr(getattr(item, "callspec", None), "marks", ())}
     markers = [*item.iter_markers(MARKER)][::-1]

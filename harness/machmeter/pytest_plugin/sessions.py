@@ -10,7 +10,7 @@ import random
 import re
 import sys
 import tempfile
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,10 +92,26 @@ class Session:
             raise
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any, Any]:
+        with self._noting_a_lack():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
         vars(config.option).update(numprocesses=0, maxfail=0, continue_on_collection_errors=True)
         vars(config.option).update({f"machmeter_{x}": None for x in ("bench", "json", "thorough")})
-        return (yield)
+        with self._noting_a_lack():
+            return (yield)
+
+    @contextlib.contextmanager
+    def _noting_a_lack(self) -> Iterator[None]:
+        """Today's settings may name a plugin or a warning that the commit does not have."""
+        try:
+            yield
+        except (ImportError, pytest.UsageError) as error:
+            if lack := imports.lack_behind(error.__context__):
+                self._keep("", Outcome("skipped", lack, (NOT_IN_COMMIT,)))
+            raise pytest.UsageError(error) from None
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Module):

@@ -139,7 +139,9 @@ class PytestSuite(Suite):
     @functools.cached_property
     def _commits_tests(self) -> sessions.Tests:
         within = git(self._checkout, "rev-parse", "--show-prefix").strip()
-        return self._tests_in(Path(os.environ["ASV_ENV_DIR"], "project", within).resolve())
+        # The environment lies in the checkout, whose settings pytest would find from there.
+        (environment := Path(os.environ["ASV_ENV_DIR"])).joinpath("pytest.ini").touch()
+        return self._tests_in((environment / "project" / within).resolve())
 
     def _list(self, tests: sessions.Tests) -> Listed:
         """Under the gate, a path that has lost its tests is a row, so that they can be `gone`."""

@@ -40,7 +40,7 @@ READ_OF_SOME = (
 )
 _ONLY_IF_ANY = (
     *("message", "residue", "borrowed", "reference", "build", "passes", "sustained"),
-    *("configuration", "files"),
+    *("configuration", "files", "fetched"),
     *READ_OF_SOME,
 )
 _ONLY_IF_OK = {"seconds", *(each.name for each in fields(Reading))} - {"flags", "card", "kernels"}
@@ -73,6 +73,8 @@ class Record(Reading):
     """The implementation's own settings, if any was chosen."""
 
     # These say where a stored record comes from.
+    fetched: Mapping[str, str] = field(default_factory=dict)
+    """The commit needed these versions of libraries, so a change of them is the commit's."""
     time: str = ""
     run: str = ""
     """The time of the first round whose samples this one's join. Release 0.1 stored none."""

@@ -33,6 +33,7 @@ class Installed(NamedTuple):
     versions: Mapping[str, str]
     spawns: bool
     """Each row gets a new interpreter, as it must if importing the benchmarks starts CUDA."""
+    fetched: Mapping[str, str]
     files: str = ""
     """A digest of what the commit installed, or empty if that is unknown."""
 
@@ -86,6 +87,7 @@ class Client:
                 self.close()
             record = record or Record(job=job, status="error", message=NO_CAUSE)
             record.versions, record.files = self._installed.versions, self._installed.files
+            record.fetched = self._installed.fetched
             yield RowName.of(job.key), record
 
     def rest(self) -> None:

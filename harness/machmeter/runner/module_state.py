@@ -18,8 +18,9 @@ import numpy as np
 import torch
 
 from machmeter.core.catalogue import catalogue
+from machmeter.core.places import Places
 from machmeter.gpu.torch_private import version_of
-from machmeter.implementations.origins import HARNESS, origin_of
+from machmeter.implementations.origins import HARNESS, origin_of, real_origin_of
 
 # The suite's implementations keep handles and plans, and restore whatever they set.
 INSTRUMENT = (HARNESS, catalogue().implementations_folder)
@@ -35,7 +36,7 @@ class ModuleState:
         self._noted: dict[str, dict[str, list[object]]] = {}
         self._modules: dict[str, ModuleType] = {}  # a commit's own benchmarks share today's names
         self._seen: set[str] = set()
-        self._importing = 0
+        self._importing, self._commits = 0, _folders_of_the_commit()
         self._kept: list[object] = []  # so that no other object takes one's id
         execute = SourceFileLoader.exec_module
 
@@ -54,7 +55,7 @@ class ModuleState:
         names = sys.modules.keys() - self._seen
         self._seen |= names
         names -= {"conftest"}  # pytest gives this name to one folder's after another
-        own = [name for name in names if _is_the_projects(origin_of(sys.modules[name]))]
+        own = [name for name in names if self._is_the_projects(sys.modules[name])]
         self._modules |= {name: sys.modules[name] for name in own}
         self._noted |= {name: {} for name in own}
         for name in own:
@@ -67,6 +68,13 @@ class ModuleState:
             if name := next((n for n in before | now if before.get(n) != now.get(n)), ""):
                 return f"{module}.{name}"
         return ""
+
+    def _is_the_projects(self, module: object) -> bool:
+        """The benchmarks count too, as an adapter may hold a setting."""
+        if not (origin := origin_of(module)).endswith(".py"):
+            return False
+        is_library = origin.startswith(LIBRARIES) or "-packages" in origin
+        return not is_library or f"{real_origin_of(module)}/".startswith(self._commits)
 
     def _globals_of(self, module: str, kept: list[object]) -> dict[str, list[object]]:
         held, visited = vars(self._modules[module]), set[int]()
@@ -100,10 +108,10 @@ class ModuleState:
         if issubclass(kind, torch.Tensor):
             return () if value.is_inference() else (version_of(value),)
         if issubclass(kind, np.ndarray):
-            return (zlib.crc32(value.tobytes()),)
+            return (zlib.crc32(np.ndarray.tobytes(value)),)
         if kind is functools.partial:
             return value.func, value.args, value.keywords
-        if kind.__module__.startswith("triton."):  # a tuner's key may not tell two cases apart
+        if str(kind.__module__).startswith("triton."):  # a tuner's key may not tell two cases apart
             return len(value.cache) if kind.__name__ == "Autotuner" else 0, vars(value).get("fn")
         if kind is FunctionType or issubclass(kind, type):
             return _definition(value) if value.__module__ == module else ()
@@ -131,8 +139,9 @@ def _values(held: Any) -> list[object]:
     return [value for _, value in _named(held)]
 
 
-def _is_the_projects(origin: str) -> bool:
-    """The benchmarks count too, as an adapter may hold a setting."""
-    is_library = origin.startswith(LIBRARIES) or "-packages" in origin
-    is_installed = origin.startswith(os.environ.get("ASV_ENV_DIR", os.devnull))
-    return origin.endswith(".py") and (is_installed or not is_library)
+def _folders_of_the_commit() -> tuple[str, ...]:
+    """Without its dependencies and the matrix's pins, which are libraries like any other."""
+    if not (places := Places.given()):
+        return ()
+    own = {*places.installed} - {*places.of_dependencies}
+    return tuple(f"{places.site_packages}/{name}/" for name in own)
