@@ -81,9 +81,10 @@ def test_each_commit_gets_the_tools_and_dependencies_that_it_names_and_no_others
 def test_only_the_projects_globals_are_watched_and_not_a_dependencys(tmp_path, monkeypatch):
     (site := tmp_path / "site-packages").mkdir()
     leftovers.note_baseline(site)
-    for name, mark in (("lib", "REQUESTED"), ("dep", "INSTALLER")):
+    for name, mark in (("lib", "REQUESTED"), ("dep", "direct_url.json")):
         (info := site / f"{name}-2.dist-info").mkdir()
         (info / mark).touch()
+        (info / "INSTALLER").write_text("pip\n")
         (info / "RECORD").write_text(f"{name}.py,,")
         (site / f"{name}.py").touch()
     assert leftovers.dependencies(site) == {"dep": "2"}

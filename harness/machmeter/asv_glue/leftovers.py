@@ -62,9 +62,13 @@ def remove(site_packages: Path, added: Collection[str]) -> None:
 
 
 def _added(site_packages: Path, *, is_asked_for: bool) -> list[Path]:
-    marks = ("REQUESTED", "direct_url.json")
+    def is_unasked(metadata: Path) -> bool:
+        """Other installers do not say, so what they install counts as the project."""
+        by_pip = (PathDistribution(metadata).read_text("INSTALLER") or "").strip() == "pip"
+        return by_pip and not (metadata / "REQUESTED").exists()
+
     added = _distributions(site_packages, installed_since(site_packages))
-    return [each for each in added if any((each / m).exists() for m in marks) == is_asked_for]
+    return [each for each in added if is_unasked(each) != is_asked_for]
 
 
 def _baseline(site_packages: Path) -> list[str]:
