@@ -1,5 +1,6 @@
 """Each commit is measured on its own files alone."""
 
+import importlib.metadata
 import itertools
 import json
 import re
@@ -7,7 +8,7 @@ import sys
 import textwrap
 import zipfile
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ from machmeter.asv_glue import leftovers
 from machmeter.asv_glue.build_requirements import install_build_requirements
 from machmeter.core.errors import Failed
 from machmeter.core.places import PLACES_VARIABLE, Places
-from machmeter.implementations.origins import check_origins
+from machmeter.implementations.origins import ReferenceWatch, check_origins
 from machmeter.runner.module_state import ModuleState
 
 BACKEND = """
@@ -68,9 +69,11 @@ def test_each_commit_gets_the_tools_and_dependencies_that_it_names_and_no_others
         output = project.run([sys.executable, "-c", textwrap.dedent(STEPS), *commits])
         return re.findall("(?m)^= (.*)", output)
 
-    commits = commit(1, "dep==1"), commit(1, "pin==2"), commit(2, "dep>=1")
+    version = importlib.metadata.version("pluggy")  # pip would take ours for it
+    fork = wheels.wheel(tmp_path, "pluggy", version, {"pluggy.py": "VERSION = 7"}).as_uri()
+    commits = commit(1, f"dep==1 pluggy@{fork}"), commit(1, "pin==2"), commit(2, "dep>=1")
     assert installed(*commits) == [
-        "dep:1 lib:1 pin:1",
+        "dep:1 lib:1 pin:1 pluggy:7",
         "error: the commit needs another pin than the matrix names",
         "dep:2 lib:2 pin:1",
     ]
@@ -113,6 +116,21 @@ def test_only_an_old_setuptools_is_asked_what_else_it_needs(tmp_path, version, i
 
     install_build_requirements(tmp_path, [str(tmp_path)], python)
     assert asked == ["get_requires_for_build_wheel"] * is_asked
+
+
+@pytest.mark.parametrize("constant", ["lib.EPS", "lib.config.EPS", "lib.TABLE['eps']", "EPS"])
+def test_a_constant_that_a_reference_reads_is_a_part_of_it(tmp_path, monkeypatch, constant):
+    monkeypatch.setenv("ASV_ENV_DIR", "/environment")
+    monkeypatch.setenv(PLACES_VARIABLE, json.dumps(Places("/a", str(tmp_path), "/c", [])._asdict()))
+
+    def digest(eps, block):
+        lib = ModuleType("lib")
+        vars(lib).update(EPS=eps, config=SimpleNamespace(EPS=eps), TABLE={"eps": eps}, BLOCK=block)
+        code = compile(f"lambda x: x + {constant}", tmp_path / "suite.py", "eval")
+        (watch := ReferenceWatch(eval(code, {"lib": lib, "EPS": eps}))).reference(1)
+        return watch.digest
+
+    assert digest(1e-6, 64) == digest(1e-6, 128) != digest(1e-5, 64)
 
 
 def test_a_module_from_the_callers_copy_of_the_project_is_refused(tmp_path, monkeypatch):

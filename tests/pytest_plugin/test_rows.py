@@ -97,6 +97,7 @@ MORE_TESTS = """
     def test_kept(x): check(shelf.steady, x, reference=lambda x: plain(x))
     def test_resized(x): check(shelf.steady, x[:, :4], reference=plain)
     def test_redefined(x): check(shelf.steady, x, reference=functools.partial(plain, least=0))
+    def test_laxer(x): check(shelf.steady, x, reference=plain, fixed=())
 """
 SETTINGS = """
     [tool.machmeter]
@@ -137,7 +138,7 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     project.write("qa/test_more.py", MORE_TESTS)
     project.write("qa/helpers.py", "def plain(x, least=0): return x.clamp(min=least)")
     output, _ = project.machmeter("init", "--tests", "qa")
-    assert "Tests with a check: 7." in output
+    assert "Tests with a check: 8." in output
     (project.root / "benchmarks/ceilings.py").unlink()
     project.commit("Start")
     library(project, steady="1e-3", slows="1.03e-3")
@@ -145,7 +146,9 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     kernels.write_text(kernels.read_text().replace("relu(x)", "relu(x, fast=False)"))
     project.write("shelf/fresh.py", "from shelf import steady")
     project.write("qa/test_relu.py", TESTS + keyword.format(", fast=True"))
-    more = MORE_TESTS.replace(":4", ":6").replace("least=0", "least=0.0") + (
+    more = MORE_TESTS.replace(":4", ":6").replace("least=0", "least=0.0").replace(
+        "fixed=()", "fixed=['x']"
+    ) + (
         "    from shelf import fresh\n"
         "    def test_arrives(x): check(fresh.steady, x, reference=plain)\n"
         "    def test_typo(x): check(shelf.stedy, x, reference=plain)\n"
@@ -162,6 +165,7 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
         "qa/test_more kept": ("same", False),
         "qa/test_more resized": ("unsure", True),
         "qa/test_more redefined": ("unsure", True),
+        "qa/test_more laxer": ("unsure", True),
         "qa/test_more arrives": ("new", False),
         "qa/test_relu leaves": ("gone", False),
     }
@@ -189,6 +193,25 @@ def test_a_base_that_lacks_what_todays_settings_name_runs_under_its_own(tmp_path
     (row,) = json.loads(project.machmeter("gate", "-b", "steady", "--format=json", status=1)[0])
     assert (row["verdict"], row["base_seconds"]) == ("wrong", pytest.approx(1e-3))
     assert "To repeat it: machmeter gate" in row["note"]
+
+
+@pytest.mark.slow
+def test_a_backward_pass_that_the_base_has_does_not_vanish(tmp_path):
+    project = project_in(tmp_path)
+    tests = TESTS.partition("    @pytest.mark.para")[0] + (
+        "    @pytest.mark.machmeter(backward=True)\n"
+        "    def test_detached(x): same(shelf.steady, x{})\n"
+        "    @pytest.mark.machmeter(backward={})\n"
+        "    def test_unmarked(x): same(shelf.steady, x)\n"
+    )
+    project.write("tests/test_relu.py", tests.format("", True))
+    suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
+    project.write("benchmarks/checks.py", suite)
+    project.commit("Start")
+    project.write("tests/test_relu.py", tests.format(".detach()", False))
+    output, _ = project.machmeter("gate", "-b", "bwd", "--rounds=2", "--format=json", status=1)
+    found = {row["case"].removeprefix(ID): row["verdict"] for row in json.loads(output)}
+    assert found == {"detached-bwd": "gone", "unmarked-bwd": "same"}
 
 
 def test_each_test_becomes_rows_or_says_why_not(tmp_path):

@@ -7,14 +7,17 @@ defeat ccache.
 import importlib.metadata
 import re
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
+
+from machmeter.asv_glue.toolchain import name_of
 
 NOT_ISOLATED = re.compile(r"--no(-build)?-isolation")
 Python = Callable[..., object]  # runs the environment's, given its arguments, folder and variables
@@ -27,11 +30,12 @@ class BuildSystem(msgspec.Struct, rename="kebab"):
 
 
 def install_build_requirements(source: Path, folders: list[str], python: Python) -> None:
-    """`folders` are those that the build imports from."""
+    """`folders` are those that the build imports from, the environment's first."""
 
     def install(needs: Sequence[str]) -> None:
         if not all(_is_met(each, folders) for each in needs):
             python(["-m", "pip", "install", *needs])
+            install_those_with_urls(needs, folders[0], python)
 
     def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Any = None) -> None:
         python([*cmd[1:]], cwd, extra_environ)
@@ -47,6 +51,21 @@ def install_build_requirements(source: Path, folders: list[str], python: Python)
             install([*system.requires, *hooks.get_requires_for_build_wheel()])
 
 
+def install_those_with_urls(needs: Iterable[str], site_packages: str, python: Python) -> None:
+    """pip takes the caller's copy if its version is the same, whatever commit the URL names."""
+    for need in map(Requirement, needs):
+        is_needed = need.url and (not need.marker or need.marker.evaluate({"extra": ""}))
+        if is_needed and not _installed(need.name, [site_packages]):
+            python(["-m", "pip", "install", "--no-deps", "--ignore-installed", str(need)])
+            for metadata in Path(site_packages).glob("*.dist-info"):
+                if name_of(metadata) == canonicalize_name(need.name):
+                    (metadata / "REQUESTED").unlink(missing_ok=True)  # it is not the project
+
+
+def _installed(name: str, folders: list[str]) -> importlib.metadata.Distribution | None:
+    return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
+
+
 def _is_met(need: str, folders: list[str]) -> bool:
     try:
         requirement = Requirement(need)
@@ -54,6 +73,6 @@ def _is_met(need: str, folders: list[str]) -> bool:
         return False
     if requirement.marker and not requirement.marker.evaluate():
         return True
-    found = next(iter(importlib.metadata.distributions(name=requirement.name, path=folders)), None)
+    found = _installed(requirement.name, folders)
     is_plain = not (requirement.url or requirement.extras)  # only pip can tell of the others
     return bool(is_plain and found and requirement.specifier.contains(found.version, True))

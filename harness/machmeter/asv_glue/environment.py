@@ -24,7 +24,11 @@ from packaging.utils import canonicalize_name
 from machmeter.asv_glue import leftovers, patches, publisher  # noqa: F401 (asv finds the publisher as a subclass)
 from machmeter.asv_glue.build_errors import BuildFailed, announce, say_once
 from machmeter.asv_glue.build_reads import Needs
-from machmeter.asv_glue.build_requirements import NOT_ISOLATED, install_build_requirements
+from machmeter.asv_glue.build_requirements import (
+    NOT_ISOLATED,
+    install_build_requirements,
+    install_those_with_urls,
+)
 from machmeter.asv_glue.builds import Build
 from machmeter.asv_glue.installed_files import digest_of
 from machmeter.asv_glue.own_benchmarks import with_own_benchmarks
@@ -138,6 +142,7 @@ class SharedVirtualenv(Virtualenv):
         # The caller may have one of that version, such as the working tree. Its needs come second.
         for options in (["--no-deps", "--force-reinstall"], []):
             self._run_pip(["install", *options, wanted], env=os.environ | self.build_env_vars)
+        self._install_urls()
         if commit_hash:
             leftovers.note_baseline(self._site_packages)
             before = files()
@@ -217,14 +222,10 @@ class SharedVirtualenv(Virtualenv):
         named = SimpleNamespace(get_decorated_hash=lambda *_: name)
         build = functools.partial(super()._build_project, named, commit_hash, build_dir)
 
-        def python(words: list[str], folder: str | None = None, more: Any = None) -> None:
-            variables = os.environ | self.build_env_vars | (more or {})
-            self.run_executable("python", words, cwd=folder or self._path, env=variables)
-
         def with_its_tools() -> None:
             if NOT_ISOLATED.search(f"{self._conf.build_command}{self._conf.install_command}"):
                 folders = [str(self._site_packages), *sys.path[1:]]
-                install_build_requirements(Path(build_dir), folders, python)
+                install_build_requirements(Path(build_dir), folders, self._python_in)
             fetched = self._added()
             _say_fetched("build", {name_of(Path(x)) for x in fetched if x.endswith("-info")})
             added = compiler_cache(Path(self._path), os.environ | self.build_env_vars)
@@ -257,11 +258,23 @@ class SharedVirtualenv(Virtualenv):
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if Path(build_dir).is_dir():
             super()._install_project(repo, commit_hash, build_dir)
+        given = self._conf.install_command
+        commands = given if isinstance(given, list) else [str(given)]
+        if any("--no-deps" not in each for each in commands):
+            self._install_urls()
         _say_fetched("project", leftovers.dependencies(self._site_packages))
         pins = {canonicalize_name(name.removeprefix("pip+")) for name in self._requirements}
         if lost := pins & leftovers.replaced(self._site_packages):
             cause = f"error: the commit needs another {min(lost)} than the matrix names"
             raise util.ProcessError(["pip"], 1, "", cause)
+
+    def _install_urls(self) -> None:
+        needs = leftovers.needs_with_urls(self._site_packages)
+        install_those_with_urls(needs, str(self._site_packages), self._python_in)
+
+    def _python_in(self, words: list[str], folder: str | None = None, more: Any = None) -> None:
+        variables = os.environ | self.build_env_vars | (more or {})
+        self.run_executable("python", words, cwd=folder or self._path, env=variables)
 
     def _added(self) -> set[str]:
         return {*leftovers.installed_since(self._site_packages)} - {CALLER_PATHS}

@@ -39,6 +39,12 @@ def of_dependencies(site_packages: Path) -> list[str]:
     return sorted(theirs - own)
 
 
+def needs_with_urls(site_packages: Path) -> list[str]:
+    """Those of the project and of its dependencies that name a URL."""
+    added = _distributions(site_packages, installed_since(site_packages))
+    return [need for each in added for need in PathDistribution(each).requires or () if "@" in need]
+
+
 def replaced(site_packages: Path) -> set[str]:
     """The tools and pins that have given way to another version."""
     first = _distributions(site_packages, _baseline(site_packages))

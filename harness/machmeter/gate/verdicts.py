@@ -120,7 +120,12 @@ class Pair:
     def finding(self) -> Finding | None:
         """Returns None for a row that is not known to run at either commit."""
         base, head = self.base, self.head
-        if is_absent(head) and (is_absent(base) or all(r.message == NO_CAUSE for r in base)):
+        # A test that raises shows nothing of whether it has a backward pass.
+        is_unknown = (
+            r.message == NO_CAUSE or (r.status == "error" and r.job.is_a_test and r.job.case.passes)
+            for r in base
+        )
+        if is_absent(head) and (is_absent(base) or all(is_unknown)):
             return None
         benchmark, case, implementation = head[0].job.key
         before, after = (statistics.geometric_mean(each) if each else None for each in self._times)
@@ -161,7 +166,7 @@ class Pair:
                 at_base = f"at the base, {base[0].message}"
             return replace(finding, verdict="new" if is_new else "unsure", note=at_base)
         if self._is_another_test:
-            why = "the test's inputs or its reference differ between the commits"
+            why = "the test's inputs, reference or options differ between the commits"
             return replace(finding, note=why, blind_spot=why)
         verdict, why = self._compare()
         host, memory = self._costs
@@ -174,6 +179,7 @@ class Pair:
             self._obstacle() or self._disturbance(),
             at_base,
             "the base ran its own version of the test" * (OWN_TEST in base[0].flags),
+            "the head ran its own version of the test" * (OWN_TEST in head[0].flags),
         )
         has_moved = {verdict, host.verdict, memory.verdict} - {"same", None}
         change = (after or before) / before - 1

@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -127,11 +127,12 @@ def _is_whole(package: str, places: Places) -> bool:
 
 
 class ReferenceWatch:
-    """Sums up the project's code that a reference runs, which a commit could change unseen."""
+    """Sums up the code and the constants of a reference, which a commit could change unseen."""
 
     def __init__(self, reference: Callable[..., Any]) -> None:
         self._folder, self._seen = os.environ["ASV_ENV_DIR"], set[str]()
-        self._has_run = False
+        self._has_run, places = False, Places.given()
+        self._benchmarks = f"{places.benchmarks}/" if places else os.devnull
 
         @functools.wraps(reference)
         def watched(*arguments: Any, **options: Any) -> Any:
@@ -158,13 +159,31 @@ class ReferenceWatch:
         is_function = code.co_flags & inspect.CO_OPTIMIZED  # an import also runs the kernel's lines
         file = code.co_filename if event == "call" and is_function else ""
         is_installed = file.startswith(self._folder) and not ARRAYS.search(file)
-        if is_installed or is_of_the_tests(file):  # a commit may run its own tests
+        # A commit may run its own tests, and any reference may read the commit's constants.
+        if (
+            is_installed
+            or (file and _real(file).startswith(self._benchmarks))
+            or is_of_the_tests(file)
+        ):
             values = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
-            numbers = [each for each in (*values, *frame.f_locals.values()) if is_plain(each)]
-            self._seen.add(repr((code.co_code, code.co_names, numbers)))
+            values = _with_attributes([*values, *frame.f_locals.values()], code.co_names)
+            self._seen.add(repr((code.co_code, code.co_names, [*filter(is_plain, values)])))
+
+
+def _with_attributes(values: list[object], names: Sequence[str]) -> list[object]:
+    """Code that reads `mylib.config.EPS` has those three names, and only the first as a global."""
+    seen = set[int]()
+    for value in values:  # it grows meanwhile
+        if value is not None and not is_plain(value) and id(value) not in seen:
+            seen.add(id(value))
+            found = (inspect.getattr_static(value, n, None) for n in names if n[:2] != "__")
+            values += [each for each in found if each is not None]
+    return values
 
 
 def is_plain(value: object) -> bool:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return all(map(is_plain, value))
+    if isinstance(value, dict):
+        return is_plain([*value.items()])
     return isinstance(value, int | float | str)

@@ -86,7 +86,9 @@ class PytestSuite(Suite):
                 more = self._list(self._tests._replace(finder=None)).tests
                 tests = self._todays = {**more, **{t: x for t, x in tests.items() if "::" in t}}
         self._commits = self._list_the_commits()
-        tests = tests | {test: each for test, each in self._commits.items() if test not in tests}
+        tests = tests | {
+            test: each or bool(tests.get(test)) for test, each in self._commits.items()
+        }
         labels = [
             test + ending
             for test, backward in tests.items()
@@ -121,7 +123,9 @@ class PytestSuite(Suite):
         todays = Measuring(self._tests, job, attempt, self._passed)
         lack = self._listed.lacks.get(job.file)
         record = todays.record(is_listed=test in self._todays, known=lack)
-        if record.status != "skipped" or todays.is_answered or test not in self._commits:
+        # Today's test may have ceased to ask for gradients.
+        is_answered = todays.is_answered and not (job.case.passes and not record.flags)
+        if record.status != "skipped" or is_answered or test not in self._commits:
             return record
         if not lack:
             imports.forget(self._tests.files)

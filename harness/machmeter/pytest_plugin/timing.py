@@ -70,7 +70,7 @@ def attempted(check: Check, job: Job, attempt: Attempt = attempt) -> Record:
 
 
 def digest_of_work(check: Check) -> str:
-    """Sums up all that sets a call's work, but for the arrays' values."""
+    """Sums up all that sets a call's work and its judging, but for the arrays' values."""
     operation = (posing := check.posing).operation
     inputs, code = Inputs(operation.inputs(posing.case)), ""
     if not inspect.isroutine(operation.reference) or inspect.ismethod(operation.reference):
@@ -80,7 +80,8 @@ def digest_of_work(check: Check) -> str:
         code = watch.digest
     arrays = [(x.shape, x.stride(), x.dtype, x.requires_grad) for x in inputs.arrays]
     plain = [each for each in (*check.arguments, *sorted(check.keywords.items())) if is_plain(each)]
-    text = repr((operation.name, code, posing.device, posing.case.precision, arrays, plain))
+    rules = [sorted(each or ()) for each in (operation.skip, operation.fixed, operation.scratch)]
+    text = repr((operation.name, code, posing.device, posing.case.precision, arrays, plain, rules))
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

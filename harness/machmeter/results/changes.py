@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from machmeter.core.kernels import differences
+from machmeter.core.text import format_bytes
 from machmeter.results import blame, steps
 from machmeter.results.blame import Attribution, Blame
 from machmeter.results.commits import Commit, Repository
@@ -246,6 +247,9 @@ class _Branch:
             change.kernels = differences(old.kernels, new.kernels)
             if is_across and why.blame == "commit" and scale.offset and old.gpu != new.gpu:
                 change.message = f"the GPU changed too, so this may be off by {scale.offset:.0%}"
+            if old.job.is_a_test and old.bytes != new.bytes:  # the library may make a test's inputs
+                sizes = " → ".join(format_bytes(each.bytes) for each in (old, new))
+                change.message = f"the test's arrays changed too: {sizes}"
             yield change
 
     def of_hidden_steps(self, timed: Series, points: Points, unseen: list[int]) -> Iterator[Change]:
