@@ -19,7 +19,8 @@ from machmeter.core.files_of_tests import is_of_the_tests
 from machmeter.core.places import PLACES_VARIABLE, Places, files_read
 
 HARNESS = Path(__file__).resolve().parents[1]
-ARRAYS = re.compile(r"/site-packages/(torch|numpy|cupy)/")  # a side may be a release of one
+# A side may be a release of an array library. The others are a virtualenv's hooks for imports.
+NO_REFERENCE = re.compile(r"/site-packages/((torch|numpy|cupy|_distutils_hack)/|_virtualenv)")
 _loaded: set[str] = set()  # the packages that `load` has imported
 
 
@@ -158,7 +159,7 @@ class ReferenceWatch:
         code = frame.f_code
         is_function = code.co_flags & inspect.CO_OPTIMIZED  # an import also runs the kernel's lines
         file = code.co_filename if event == "call" and is_function else ""
-        is_installed = file.startswith(self._folder) and not ARRAYS.search(file)
+        is_installed = file.startswith(self._folder) and not NO_REFERENCE.search(file)
         # A commit may run its own tests, and any reference may read the commit's constants.
         if (
             is_installed
@@ -167,7 +168,8 @@ class ReferenceWatch:
         ):
             values = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
             values = _with_attributes([*values, *frame.f_locals.values()], code.co_names)
-            self._seen.add(repr((code.co_code, code.co_names, [*filter(is_plain, values)])))
+            text = repr((code.co_code, code.co_names, [*filter(is_plain, values)]))
+            self._seen.add(text.replace(self._folder, ""))  # each side has its own folder
 
 
 def _with_attributes(values: list[object], names: Sequence[str]) -> list[object]:
