@@ -48,18 +48,22 @@ def install_build_requirements(source: Path, folders: list[str], python: Python)
         backend = system.build_backend
         if not (backend.startswith("setuptools.") and _is_met("setuptools>=70.1", folders)):
             hooks = BuildBackendHookCaller(str(source), backend, system.backend_path, runner)
-            install([*system.requires, *hooks.get_requires_for_build_wheel()])
+            if more := hooks.get_requires_for_build_wheel():
+                install([*system.requires, *more])
 
 
 def install_those_with_urls(needs: Iterable[str], site_packages: str, python: Python) -> None:
     """pip takes the caller's copy if its version is the same, whatever commit the URL names."""
     for need in map(Requirement, needs):
-        is_needed = need.url and (not need.marker or need.marker.evaluate({"extra": ""}))
-        if is_needed and not _installed(need.name, [site_packages]):
+        if need.url and _applies(need) and not _installed(need.name, [site_packages]):
             python(["-m", "pip", "install", "--no-deps", "--ignore-installed", str(need)])
             for metadata in Path(site_packages).glob("*.dist-info"):
                 if name_of(metadata) == canonicalize_name(need.name):
                     (metadata / "REQUESTED").unlink(missing_ok=True)  # it is not the project
+
+
+def _applies(need: Requirement) -> bool:
+    return not need.marker or need.marker.evaluate({"extra": ""})
 
 
 def _installed(name: str, folders: list[str]) -> importlib.metadata.Distribution | None:
@@ -71,7 +75,7 @@ def _is_met(need: str, folders: list[str]) -> bool:
         requirement = Requirement(need)
     except InvalidRequirement:
         return False
-    if requirement.marker and not requirement.marker.evaluate():
+    if not _applies(requirement):
         return True
     found = _installed(requirement.name, folders)
     is_plain = not (requirement.url or requirement.extras)  # only pip can tell of the others

@@ -63,10 +63,8 @@ class Build:
             for name, blob in files.items()
             if not (name in ignored and name.endswith(NEVER_SOUGHT))
         ]
-        key, cache = (
-            hashed(Needs._fields, self.toolchain, self._commands(), source),
-            Cache(self.conf),
-        )
+        key = hashed(Needs._fields, self.toolchain, self._commands(), source)
+        cache = Cache(self.conf)
         with cache.locked(key):
             if found := cache.fetch(key, self.checkout, self.output):
                 return found

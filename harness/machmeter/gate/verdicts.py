@@ -30,7 +30,7 @@ from machmeter.results.compare import (
     Verdict,
     judge,
 )
-from machmeter.results.record import NO_CAUSE, Record
+from machmeter.results.record import Record
 from machmeter.results.rows import SUFFIX
 
 FALSE_ALARMS = 0.0004  # of a planned look at a row
@@ -122,7 +122,7 @@ class Pair:
         base, head = self.base, self.head
         # A test that raises shows nothing of whether it has a backward pass.
         is_unknown = (
-            r.message == NO_CAUSE or (r.status == "error" and r.job.is_a_test and r.job.case.passes)
+            r.is_lost or (r.status == "error" and r.job.is_a_test and r.job.case.passes)
             for r in base
         )
         if is_absent(head) and (is_absent(base) or all(is_unknown)):

@@ -19,8 +19,8 @@ from machmeter.core.files_of_tests import is_of_the_tests
 from machmeter.core.places import PLACES_VARIABLE, Places, files_read
 
 HARNESS = Path(__file__).resolve().parents[1]
-# A side may be a release of an array library. The others are a virtualenv's hooks for imports.
-NO_REFERENCE = re.compile(r"/site-packages/((torch|numpy|cupy|_distutils_hack)/|_virtualenv)")
+VIRTUALENVS_HOOKS = ("_virtualenv", "_distutils_hack")  # they lie beside the commit's modules
+NOT_OF_A_REFERENCE = ("torch/", "numpy/", "cupy/", *VIRTUALENVS_HOOKS)  # a side may be a release
 _loaded: set[str] = set()  # the packages that `load` has imported
 
 
@@ -155,17 +155,17 @@ class ReferenceWatch:
         text = "".join(sorted(self._seen))
         return text and hashlib.sha256(text.encode()).hexdigest()[:12]
 
+    def _counts(self, file: str) -> bool:
+        """A commit may run its own tests, and any reference may read the commit's constants."""
+        is_another = file.rpartition("/site-packages/")[2].startswith(NOT_OF_A_REFERENCE)
+        is_installed = file.startswith(self._folder) and not is_another
+        return is_installed or _real(file).startswith(self._benchmarks) or is_of_the_tests(file)
+
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
         code = frame.f_code
         is_function = code.co_flags & inspect.CO_OPTIMIZED  # an import also runs the kernel's lines
         file = code.co_filename if event == "call" and is_function else ""
-        is_installed = file.startswith(self._folder) and not NO_REFERENCE.search(file)
-        # A commit may run its own tests, and any reference may read the commit's constants.
-        if (
-            is_installed
-            or (file and _real(file).startswith(self._benchmarks))
-            or is_of_the_tests(file)
-        ):
+        if file and self._counts(file):
             values = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
             values = _with_attributes([*values, *frame.f_locals.values()], code.co_names)
             text = repr((code.co_code, code.co_names, [*filter(is_plain, values)]))

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from machmeter.core.errors import is_a_misfit
 from machmeter.core.files_of_tests import FilesOfTests
-from machmeter.implementations.origins import HARNESS, origin_of, real_origin_of
+from machmeter.implementations.origins import HARNESS, VIRTUALENVS_HOOKS, origin_of, real_origin_of
 
 
 @functools.cache
@@ -95,10 +95,9 @@ def has_imported_the_commit() -> bool:
 
 
 def _is_the_commits(module: object) -> bool:
-    """A virtualenv's own hooks, such as _virtualenv.py, lie in the same folder."""
     folder, origin = f"{commits_folder()}/", real_origin_of(module)
     within = origin.removeprefix(folder)
-    return origin.startswith(folder) and not within.startswith(("_virtualenv", "_distutils_hack"))
+    return origin.startswith(folder) and not within.startswith(VIRTUALENVS_HOOKS)
 
 
 def _was_raised_in_a_test(error: BaseException) -> bool:

@@ -37,7 +37,6 @@ class Measuring(Session):
         super().__init__(tests)
         self._job, self._attempt, self._passed = job, attempt, passed
         self._test, self._is_found = timing.test_of(job.case), False
-        self._is_backward = bool(job.case.passes)
         self._checks, self._residue, self._placed = 0, "", job
         self._record: Record | None = None  # that of the check which passed
         self._failures: dict[BaseException, Outcome] = {}  # the test may expect them
@@ -129,8 +128,8 @@ class Measuring(Session):
         except Exception as error:
             own = self._outcome_of(error)
             # Where there is no backward pass, the fault is the forward row's alone.
-            is_known = failure and failure.status in (own.status, "skipped" * self._is_backward)
-            self._failure(error, failure if failure and is_known else own)
+            known = (own.status, "skipped") if self._job.case.passes else (own.status,)
+            self._failure(error, failure if failure and failure.status in known else own)
             raise
         self._residue = self._residue or _residue().found()
         return report
