@@ -134,18 +134,21 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
     leaves = "    def test_leaves(x): same(shelf.steady, x)"
     keyword = "    def test_keyword(x): same(lambda x: shelf.steady(x{}), x)\n"
-    project.write("qa/test_relu.py", TESTS + keyword.format("") + leaves)
+    excused = "    @pytest.mark.machmeter(skip={})\n    def test_{}(x): same(shelf.steady, x)\n"
+    rules = excused.format([], "excused") + excused.format(["streams"], "stricter")
+    project.write("qa/test_relu.py", TESTS + rules + keyword.format("") + leaves)
     project.write("qa/test_more.py", MORE_TESTS)
     project.write("qa/helpers.py", "def plain(x, least=0): return x.clamp(min=least)")
     output, _ = project.machmeter("init", "--tests", "qa")
-    assert "Tests with a check: 8." in output
+    assert "Tests with a check: 10." in output
     (project.root / "benchmarks/ceilings.py").unlink()
     project.commit("Start")
     library(project, steady="1e-3", slows="1.03e-3")
     kernels = project.root / "shelf/t_test.py"
     kernels.write_text(kernels.read_text().replace("relu(x)", "relu(x, fast=False)"))
     project.write("shelf/fresh.py", "from shelf import steady")
-    project.write("qa/test_relu.py", TESTS + keyword.format(", fast=True"))
+    rules = excused.format(["streams"], "excused") + excused.format([], "stricter")
+    project.write("qa/test_relu.py", TESTS + rules + keyword.format(", fast=True"))
     more = MORE_TESTS.replace(":4", ":6").replace("least=0", "least=0.0").replace(
         "fixed=()", "fixed=['x']"
     ) + (
@@ -162,6 +165,8 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
         "qa/test_relu relu[<steady>]": ("same", False),
         "qa/test_relu relu[<slows>]": ("slower", False),
         "qa/test_relu keyword": ("same", False),
+        "qa/test_relu excused": ("unsure", True),
+        "qa/test_relu stricter": ("same", False),
         "qa/test_more kept": ("same", False),
         "qa/test_more resized": ("unsure", True),
         "qa/test_more redefined": ("unsure", True),

@@ -372,16 +372,16 @@ def test_one_outputs_gradient_may_be_a_sum_that_cancels():
     assert machmeter.check(with_a_remainder, x, reference=reference, only=only).has(only)
 
 
-def test_a_kernel_may_overflow_a_little_before_its_reference():
+def test_a_kernel_may_overflow_a_little_before_its_reference(device):
     def early(x):
         return (2 * (2 * x).exp()) / 2
 
-    x = randn(64, 64).clamp(-3, 3).half()
+    x = randn(64, 64).clamp(-3, 3).half().to(device)
     report = machmeter.check(early, x, reference=lambda x: (2 * x).exp(), only="on x plus a ramp")
     assert "overflows there too" in str(report)
 
 
-def test_a_mask_that_overflows_on_any_inputs_excuses_no_nan():
+def test_a_mask_that_overflows_on_any_inputs_excuses_no_nan(device):
     def masked(x):
         return x.tanh() + torch.full_like(x, -1e9, dtype=torch.float32).triu(1).to(x.dtype)
 
@@ -389,7 +389,7 @@ def test_a_mask_that_overflows_on_any_inputs_excuses_no_nan():
         grown = (2 * x.float()).exp()
         return ((grown - 1) / (grown + 1) + torch.full_like(grown, -1e9).triu(1)).to(x.dtype)
 
-    x = torch.randn(32, 32).half()
+    x = torch.randn(32, 32).half().to(device)
     machmeter.check(masked, x, reference=masked)
     with pytest.raises(AssertionError, match="is nan"):
         machmeter.check(by_exponentials, x, reference=masked)

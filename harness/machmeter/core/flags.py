@@ -11,6 +11,7 @@ NOT_IN_COMMIT = "not in this commit"
 CANNOT_CALL = "cannot be called"
 OWN_ADAPTER = "own adapter"
 OWN_TEST = "the commit's own test"
+LAXER_TEST = "a laxer test"
 NO_GPU = "there is no GPU"
 
 NO_EXACT_CHECK = "no exact check"

@@ -12,6 +12,7 @@ from machmeter.core.errors import BadInput
 from machmeter.core.flags import (
     ADVICE,
     DISTURBANCES,
+    LAXER_TEST,
     OWN_ADAPTER,
     OWN_TEST,
     TOO_LARGE,
@@ -216,8 +217,9 @@ class Pair:
 
     @property
     def _is_another_test(self) -> bool:
-        """The sides then did different work, and no number of processes can settle it."""
-        return self._reference_differs and self.head[0].job.is_a_test
+        """No number of processes can settle it. A head with a stricter test of its own is none."""
+        at_base, at_head = (LAXER_TEST in side[0].flags for side in (self.base, self.head))
+        return (self._reference_differs or at_base > at_head) and self.head[0].job.is_a_test
 
     @cached_property
     def _costs(self) -> tuple[costs.Cost, costs.Cost]:

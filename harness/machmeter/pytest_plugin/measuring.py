@@ -4,21 +4,20 @@ import functools
 import os
 import shlex
 import sys
-from collections.abc import Generator
 from dataclasses import replace
 
 import pytest
 
-from machmeter import hooks
 from machmeter.core import Job
 from machmeter.core.errors import TooLarge, one_line
 from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
 from machmeter.core.places import GATE_VARIABLE
 from machmeter.direct.checking import Check
 from machmeter.pytest_plugin import imports, timing
+from machmeter.pytest_plugin.leeway import leeway_of
 from machmeter.pytest_plugin.options import options_of
-from machmeter.pytest_plugin.passed import Passed
-from machmeter.pytest_plugin.sessions import CUT_SHORT, Outcome, Session, Tests
+from machmeter.pytest_plugin.remembered import Remembered
+from machmeter.pytest_plugin.sessions import CUT_SHORT, OneTest, Outcome, Tests
 from machmeter.results.record import Record, Status
 from machmeter.runner.attempt import Attempt, record_of
 from machmeter.runner.repeat import command_on_the_build
@@ -32,16 +31,18 @@ TWO_CHECKS = (
 _residue = functools.cache(Residue)  # one serves a worker
 
 
-class Measuring(Session):
-    def __init__(self, tests: Tests, job: Job, attempt: Attempt, passed: Passed) -> None:
-        super().__init__(tests)
+class Measuring(OneTest):
+    def __init__(
+        self, tests: Tests, job: Job, attempt: Attempt, passed: Remembered[Report]
+    ) -> None:
+        super().__init__(tests, timing.test_of(job.case))
         self._job, self._attempt, self._passed = job, attempt, passed
-        self._test, self._is_found = timing.test_of(job.case), False
         self._checks, self._residue, self._placed = 0, "", job
         self._record: Record | None = None  # that of the check which passed
         self._failures: dict[BaseException, Outcome] = {}  # the test may expect them
         self.is_answered = False
         """The record is a check's, and not the reason that none was reached."""
+        self.leeway = frozenset[str]()
 
     def record(self, *, is_listed: bool, known: Outcome | None = None) -> Record:
         """A row that is not listed is the other commit's. One that is `known` is not run."""
@@ -77,20 +78,6 @@ class Measuring(Session):
         else:
             super()._note(node, error, what)
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
-        items[:] = [item for item in items if item.nodeid == self._test][:1]
-        self._is_found = bool(items)
-        for item in items if config.pluginmanager.hasplugin("rerunfailures") else ():
-            item.add_marker(pytest.mark.flaky(reruns=0), append=False)  # one wrong answer counts
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with hooks.listening(hooks.on_check, lambda check: self._carry_out(item, check)):
-            return (yield)
-
     def _carry_out(self, item: pytest.Item, check: Check) -> Report:
         __tracebackhide__ = True
         self._checks += 1
@@ -112,6 +99,7 @@ class Measuring(Session):
             why = "it imports nothing that this commit installs"
             raise self._failure(AssertionError(why), Outcome("skipped", why, (NOT_IN_COMMIT,)))
         if GATE_VARIABLE in os.environ:
+            self.leeway = leeway_of(check)
             record.reference += timing.digest_of_work(check)
         self._record = timing.with_refusals(record, report)
         return report

@@ -3,6 +3,7 @@
 Each row has a session of its own. Its modules stay imported, so the next session is quick.
 """
 
+import abc
 import contextlib
 import io
 import os
@@ -23,10 +24,12 @@ from machmeter.core import files_of_tests
 from machmeter.core.errors import one_line
 from machmeter.core.files_of_tests import FilesOfTests
 from machmeter.core.flags import NOT_IN_COMMIT
+from machmeter.direct.checking import Check
 from machmeter.pytest_plugin import imports
 from machmeter.pytest_plugin.options import Options, options_of
 from machmeter.pytest_plugin.reach import Reach
 from machmeter.results.record import Status
+from machmeter.validation.report import Report
 
 PLUGIN = ("-p", "no:machmeter", "-p", "machmeter.pytest_plugin")  # even if the project turns it off
 SILENT = ("-q", "--no-header", "--tb=short", "--assert=plain", "--capture=no", "--junit-xml=")
@@ -147,6 +150,31 @@ class Session:
         """The first error counts, even if it comes as a skipped test's fixtures end."""
         if node not in self.outcomes or self.outcomes[node].status == "skipped":
             self.outcomes[node] = outcome
+
+
+class OneTest(Session, abc.ABC):
+    """Of the file that it is given, it runs one test, and carries out that test's checks."""
+
+    def __init__(self, tests: Tests, test: str) -> None:
+        super().__init__(tests)
+        self._test, self._is_found = test, False
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        items[:] = [item for item in items if item.nodeid == self._test][:1]
+        self._is_found = bool(items)
+        for item in items if config.pluginmanager.hasplugin("rerunfailures") else ():
+            item.add_marker(pytest.mark.flaky(reruns=0), append=False)  # one wrong answer counts
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with hooks.listening(hooks.on_check, lambda check: self._carry_out(item, check)):
+            return (yield)
+
+    @abc.abstractmethod
+    def _carry_out(self, item: pytest.Item, check: Check) -> Report: ...
 
 
 class Listing(Session):

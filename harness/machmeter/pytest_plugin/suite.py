@@ -17,20 +17,22 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests
-from machmeter.core.flags import NOT_IN_COMMIT, OWN_TEST
+from machmeter.core.flags import LAXER_TEST, NOT_IN_COMMIT, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
 from machmeter.implementations.origins import real_origin_of
 from machmeter.pytest_plugin import imports, sessions, timing
+from machmeter.pytest_plugin.leeway import Comparing
 from machmeter.pytest_plugin.measuring import Measuring
-from machmeter.pytest_plugin.passed import Passed
+from machmeter.pytest_plugin.remembered import Remembered
 from machmeter.results.commits import git
 from machmeter.results.record import Record, asv_version
 from machmeter.runner.attempt import Attempt
 from machmeter.runner.jobs import Find
 from machmeter.runner.suite import Suite
 from machmeter.runner.worker import isolated
+from machmeter.validation.report import Report
 
 OURS = "ours"
 LISTING_SECONDS = 1800
@@ -78,13 +80,15 @@ class PytestSuite(Suite):
         self._benchmarks = Path(inspect.getfile(type(self))).resolve().parent
         holders = (each for each in self._benchmarks.parents if any(each.glob("asv.conf.json*")))
         self._checkout = next(holders, Path.cwd())
-        self._tests, self._passed = self._tests_in(self._checkout), Passed()
+        self._tests = self._tests_in(self._checkout)
+        self._passed, self._laxer = Remembered[Report](), Remembered[bool]()
         listed = self._listed = self._list(self._tests)
         tests = self._todays = dict(listed.tests)
         if listed.lacks:  # the rows must not depend on the commit that asv happens to ask
             with contextlib.suppress(BadInput):
                 more = self._list(self._tests._replace(finder=None)).tests
                 tests = self._todays = {**more, **{t: x for t, x in tests.items() if "::" in t}}
+        self._changed = self._changed_files()
         self._commits = self._list_the_commits()
         tests = tests | {
             test: each or bool(tests.get(test)) for test, each in self._commits.items()
@@ -123,6 +127,8 @@ class PytestSuite(Suite):
         todays = Measuring(self._tests, job, attempt, self._passed)
         lack = self._listed.lacks.get(job.file)
         record = todays.record(is_listed=test in self._todays, known=lack)
+        if todays.leeway and record.status == "ok" and test in self._commits:
+            return self._compared_with_its_own(record, test, todays.leeway)
         # Today's test may have ceased to ask for gradients.
         is_answered = todays.is_answered and not (job.case.passes and not record.flags)
         if record.status != "skipped" or is_answered or test not in self._commits:
@@ -133,6 +139,17 @@ class PytestSuite(Suite):
         # If no test of today's file can run, its worker never holds both versions.
         residue = record.residue if lack else OWN_TEST
         return replace(record, residue=residue, flags=(*record.flags, OWN_TEST))
+
+    def _compared_with_its_own(self, record: Record, test: str, leeway: frozenset[str]) -> Record:
+        """A probe that today's test has begun to skip could be the one that a change fails."""
+        if (is_laxer := self._laxer.find(test)) is None:
+            loaded = {*map(real_origin_of, list(sys.modules.values()))}
+            if any(each.suffix != ".py" or str(each) in loaded for each in self._changed):
+                imports.forget(self._tests.files)
+                is_laxer = Comparing(self._commits_tests, test, leeway).todays_is_laxer()
+                record = replace(record, residue=OWN_TEST)
+            self._laxer.add(test, bool(is_laxer))
+        return replace(record, flags=(*record.flags, LAXER_TEST)) if is_laxer else record
 
     def _tests_in(self, root: Path) -> sessions.Tests:
         installed = [Path(each) for each in [imports.commits_folder()] if each]
@@ -158,15 +175,22 @@ class PytestSuite(Suite):
         lost = [each for each in self.paths if each not in paths or not listed.tests]
         return listed._replace(tests={**listed.tests, **dict.fromkeys(lost, False)})
 
-    def _list_the_commits(self) -> Mapping[str, bool]:
-        """Under the gate, its own tests stand in for any of today's that it cannot run."""
+    def _changed_files(self) -> list[Path]:
+        """Under the gate, these files of the tests are not as the commit has them."""
         if GATE_VARIABLE not in os.environ or not (commit := os.environ.get("ASV_COMMIT")):
-            return {}
+            return []
         with contextlib.suppress(BadInput):
             changed = git(self._checkout, "diff-index", "-z", "--name-only", "--relative", commit)
             changed += git(self._checkout, "ls-files", "-z", "--others", "--exclude-standard")
             named = FilesOfTests([self._checkout], self.paths)  # a test may be installed too
-            if any(self._checkout / each in named for each in changed.split("\0") if each):
+            files = (self._checkout / each for each in changed.split("\0") if each)
+            return [each for each in files if each in named]
+        return []
+
+    def _list_the_commits(self) -> Mapping[str, bool]:
+        """Its own tests stand in for any of today's that it cannot run."""
+        with contextlib.suppress(BadInput):
+            if self._changed:
                 return {t: x for t, x in self._list(self._commits_tests).tests.items() if "::" in t}
         return {}
 

@@ -16,6 +16,7 @@ from machmeter.core.flags import REFUSES, SHARED
 from machmeter.core.job import TEST
 from machmeter.direct.checking import Check
 from machmeter.implementations.origins import ReferenceWatch, is_plain
+from machmeter.pytest_plugin.leeway import leeway_of
 from machmeter.pytest_plugin.options import Options
 from machmeter.results.record import Record, plain
 from machmeter.runner.attempt import Attempt, attempt, record_of
@@ -80,7 +81,7 @@ def digest_of_work(check: Check) -> str:
         code = watch.digest
     arrays = [(x.shape, x.stride(), x.dtype, x.requires_grad) for x in inputs.arrays]
     plain = [each for each in (*check.arguments, *sorted(check.keywords.items())) if is_plain(each)]
-    rules = [sorted(each or ()) for each in (operation.skip, operation.fixed, operation.scratch)]
+    rules = sorted(leeway_of(check))
     text = repr((operation.name, code, posing.device, posing.case.precision, arrays, plain, rules))
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
