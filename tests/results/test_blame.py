@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 from studies.made_up_history import KERNEL, Fleet, fleet_history
 
-from machmeter.core import GpuState
+from machmeter.core import Case, GpuState, Job
+from machmeter.core.job import TEST
 from machmeter.results.blame import AUTOTUNER, UNRECORDED, of_a_status
 from machmeter.results.changes import find_changes
 from machmeter.results.record import NO_CAUSE
@@ -24,12 +25,13 @@ def changes_of(gpus, times, before=None, after=None, own=True):
     track, listing = fleet_history(Fleet(gpus=1), len(times), [(0, 1)], 0, random.Random(0))
     (series,) = track.series.values()
     for place, (word, time) in enumerate(zip(gpus.split(), times, strict=True)):
-        fields = {"versions": VERSIONS} | ((before if 2 * place < len(times) else after) or {})
+        fields = {"versions": VERSIONS, "job": replace(series[0].job, own=own)}
+        fields |= (before if 2 * place < len(times) else after) or {}
         runs = []
         for gpu in word:
             card = GpuState(uuid=gpu, sm_mhz=0, memory_mhz=0, throttle=())
-            figures = {"card": card, "seconds": time and 1e-4 * time * OFFSETS[gpu], **fields}
-            runs.append(replace(series[place], job=replace(series[0].job, own=own), **figures))
+            figures = {"card": card, "seconds": time and 1e-4 * time * OFFSETS[gpu]}
+            runs.append(replace(series[place], **figures | fields))
         series[place] = replace(runs[-1], earlier=tuple(runs[:-1]))
     return find_changes(track, {"main": track.commits}, listing).found[::-1]
 
@@ -132,6 +134,15 @@ def test_new_code_on_a_new_gpu_is_open_until_one_gpu_has_run_both(gpus, time, co
     changes = changes_of(gpus, [1, 1, time, time], {"kernels": OLD}, {"kernels": code})
     assert [(c.kind, c.blame) for c in changes] == found
     assert all(c.is_pressing and bool(c.command) == (c.blame == "undecided") for c in changes)
+
+
+def test_a_step_names_all_else_that_changed_with_it():
+    job = Job(case=Case(operation=TEST, label="test_it"), implementation="ours", own=True)
+    sides = ({"kernels": code, "bytes": size, "job": job} for code, size in ((OLD, 64), (NEW, 96)))
+    (step,) = changes_of("a a b b", [1, 1, 1.2, 1.2], *sides)
+    assert step.message == (
+        "the GPU changed too, so this may be off by 8%; the test's arrays changed too: 64 B → 96 B"
+    )
 
 
 def test_a_librarys_row_is_never_a_commits_fault_unless_the_build_failed():

@@ -23,6 +23,7 @@ from machmeter.asv_glue.build_reads import (
     has_pinned_downloads,
     needs_of,
 )
+from machmeter.asv_glue.project import commands_in
 from machmeter.asv_glue.toolchain import hashed
 from machmeter.asv_glue.watcher import traced
 from machmeter.core.errors import BadInput
@@ -94,7 +95,7 @@ class Build:
             os.utime(self.checkout / name, (LONG_AGO, LONG_AGO), follow_symlinks=False)
         git(self.checkout, "update-index", "-q", "--ignore-submodules", "--refresh")
         given = self.conf.build_command  # asv's default has two
-        commands = 2 if given is None else len(given) if isinstance(given, list) else 1
+        commands = 2 if given is None else len(commands_in(given))
         try:
             return needs_of(traced(self.run, commands), self.checkout, ignored, self.output)
         except util.ProcessError as error:

@@ -32,7 +32,7 @@ from machmeter.asv_glue.build_requirements import (
 from machmeter.asv_glue.builds import Build
 from machmeter.asv_glue.installed_files import digest_of
 from machmeter.asv_glue.own_benchmarks import with_own_benchmarks
-from machmeter.asv_glue.project import take_turn
+from machmeter.asv_glue.project import commands_in, take_turn
 from machmeter.asv_glue.spawner import end_early, start_early
 from machmeter.asv_glue.submodules import local_submodules
 from machmeter.asv_glue.toolchain import compiler_cache, hashed, name_of, toolchain
@@ -258,9 +258,8 @@ class SharedVirtualenv(Virtualenv):
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
         if Path(build_dir).is_dir():
             super()._install_project(repo, commit_hash, build_dir)
-        given = self._conf.install_command
-        commands = given if isinstance(given, list) else [str(given)]
-        if any("--no-deps" not in each for each in commands):
+        given = self._conf.install_command  # asv's default installs the dependencies
+        if given is None or any("--no-deps" not in each for each in commands_in(given)):
             self._install_urls()
         _say_fetched("project", leftovers.dependencies(self._site_packages))
         pins = {canonicalize_name(name.removeprefix("pip+")) for name in self._requirements}

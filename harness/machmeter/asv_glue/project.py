@@ -38,6 +38,11 @@ def config_for_packages(project: str, env_dir: str) -> Any:
     return Config.from_json({"project": project, "repo": ".", "env_dir": env_dir} | own)
 
 
+def commands_in(setting: str | list[str]) -> list[str]:
+    """asv takes one command, or a list of them."""
+    return setting if isinstance(setting, list) else [setting]
+
+
 def load_plugins(conf: Any) -> Any:
     from asv.plugin_manager import plugin_manager  # it imports all of asv's commands
 

@@ -245,11 +245,13 @@ class _Branch:
             is_repeated = at + 1 < len(records) or new.earlier or scale.is_a_count
             change.is_single_point = not is_repeated and why.blame != "other"
             change.kernels = differences(old.kernels, new.kernels)
+            notes = []
             if is_across and why.blame == "commit" and scale.offset and old.gpu != new.gpu:
-                change.message = f"the GPU changed too, so this may be off by {scale.offset:.0%}"
+                notes.append(f"the GPU changed too, so this may be off by {scale.offset:.0%}")
             if old.job.is_a_test and old.bytes != new.bytes:  # the library may make a test's inputs
                 sizes = " → ".join(format_bytes(each.bytes) for each in (old, new))
-                change.message = f"the test's arrays changed too: {sizes}"
+                notes.append(f"the test's arrays changed too: {sizes}")
+            change.message = "; ".join(notes)
             yield change
 
     def of_hidden_steps(self, timed: Series, points: Points, unseen: list[int]) -> Iterator[Change]:
