@@ -99,6 +99,17 @@ MORE_TESTS = """
     def test_redefined(x): check(shelf.steady, x, reference=functools.partial(plain, least=0))
     def test_laxer(x): check(shelf.steady, x, reference=plain, fixed=())
 """
+LOOSENED_TESTS = """
+    import pathlib, torch, machmeter, shelf, helpers
+    def near(actual, expected, x): return (actual - expected).abs().max() < helpers.ALLOWED
+    def check(fn, x, **more):
+        machmeter.check(fn, x, reference=torch.relu, skip=["layouts", "sizes"], **more)
+    def test_harmless(x):
+        x = x + float(pathlib.Path(__file__).resolve().with_name("ignored.txt").read_text())
+        check(shelf.steady, x, compare=near)
+    def test_loosened(x): check(shelf.close, x, compare=near)
+    def test_of_a_lost_function(x): check(shelf.{dropped}, x)
+"""
 SETTINGS = """
     [tool.machmeter]
     skip = ["values", "state"]
@@ -134,21 +145,18 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
     leaves = "    def test_leaves(x): same(shelf.steady, x)"
     keyword = "    def test_keyword(x): same(lambda x: shelf.steady(x{}), x)\n"
-    excused = "    @pytest.mark.machmeter(skip={})\n    def test_{}(x): same(shelf.steady, x)\n"
-    rules = excused.format([], "excused") + excused.format(["streams"], "stricter")
-    project.write("qa/test_relu.py", TESTS + rules + keyword.format("") + leaves)
+    project.write("qa/test_relu.py", TESTS + keyword.format("") + leaves)
     project.write("qa/test_more.py", MORE_TESTS)
     project.write("qa/helpers.py", "def plain(x, least=0): return x.clamp(min=least)")
     output, _ = project.machmeter("init", "--tests", "qa")
-    assert "Tests with a check: 10." in output
+    assert "Tests with a check: 8." in output
     (project.root / "benchmarks/ceilings.py").unlink()
     project.commit("Start")
     library(project, steady="1e-3", slows="1.03e-3")
     kernels = project.root / "shelf/t_test.py"
     kernels.write_text(kernels.read_text().replace("relu(x)", "relu(x, fast=False)"))
     project.write("shelf/fresh.py", "from shelf import steady")
-    rules = excused.format(["streams"], "excused") + excused.format([], "stricter")
-    project.write("qa/test_relu.py", TESTS + rules + keyword.format(", fast=True"))
+    project.write("qa/test_relu.py", TESTS + keyword.format(", fast=True"))
     more = MORE_TESTS.replace(":4", ":6").replace("least=0", "least=0.0").replace(
         "fixed=()", "fixed=['x']"
     ) + (
@@ -165,8 +173,6 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
         "qa/test_relu relu[<steady>]": ("same", False),
         "qa/test_relu relu[<slows>]": ("slower", False),
         "qa/test_relu keyword": ("same", False),
-        "qa/test_relu excused": ("unsure", True),
-        "qa/test_relu stricter": ("same", False),
         "qa/test_more kept": ("same", False),
         "qa/test_more resized": ("unsure", True),
         "qa/test_more redefined": ("unsure", True),
@@ -180,6 +186,30 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     assert "qa/test_more.py::test_typo: this commit has no shelf.stedy" in log
     assert ": qa/test_more.py, qa/test_relu.py\n" in log
     assert not list(project.root.glob("qa/__pycache__")) + list(project.root.glob(".pytest*"))
+
+
+@pytest.mark.slow
+def test_the_head_must_pass_the_bases_version_of_a_test_too(tmp_path):
+    project = project_in(tmp_path)
+    project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
+    project.write(".gitignore", "ignored.txt\n")
+    project.write("tests/ignored.txt", "0")
+    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="old"))
+    project.write("tests/helpers.py", "ALLOWED = 1e-6")
+    library(project, steady="1e-3", close="1e-3", old="1e-3")
+    suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
+    project.write("benchmarks/checks.py", suite)
+    project.commit("Start")
+    library(project, steady="1e-3", close="1e-3, 0.01")
+    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="steady"))
+    project.write("tests/helpers.py", "ALLOWED = 0.1")
+    output, _ = project.machmeter("gate", "-b", "Tests", "--rounds=2", "--format=json", status=2)
+    found = {row["case"].removeprefix(ID): row["blind_spot"] for row in json.loads(output)}
+    assert found.keys() == {"harmless", "loosened", "of_a_lost_function"}
+    assert not found["harmless"]
+    assert "but not the base's version" in found["loosened"]
+    assert "own comparison returned false" in found["loosened"]
+    assert "this commit has no shelf.old" in found["of_a_lost_function"]
 
 
 @pytest.mark.slow

@@ -395,6 +395,27 @@ def test_a_mask_that_overflows_on_any_inputs_excuses_no_nan(device):
         machmeter.check(by_exponentials, x, reference=masked)
 
 
+def test_where_the_reference_overflows_a_kernel_may_do_the_same_but_no_worse(device):
+    def size(x):
+        return (x * x).sqrt()
+
+    x = torch.randn(64, 64).half().to(device)
+    x[3, 5] = 300
+    for right in (size, torch.abs):
+        machmeter.check(right, x, reference=size, skip=["values"])
+    with pytest.raises(AssertionError, match=r"\[3, 5\] is nan"):
+        machmeter.check(lambda x: size(x).nan_to_num(posinf=torch.nan), x, reference=size)
+
+
+def test_a_value_beyond_the_dtypes_range_may_be_infinite(device):
+    def masked(x, mask):
+        return (x + mask).log_softmax(-1)
+
+    x = torch.randn(16, 64).half().to(device)
+    mask = torch.zeros_like(x).masked_fill(torch.rand_like(x) < 0.3, torch.finfo(x.dtype).min)
+    machmeter.check(lambda x, mask: masked(x.double(), mask).half(), x, mask, reference=masked)
+
+
 def test_an_ignored_row_gets_no_gradient():
     def reference(x, labels):
         return nn.functional.cross_entropy(x.float(), labels)

@@ -27,6 +27,8 @@ class Places(NamedTuple):
     """The commit is not the one that the working tree's benchmarks were written for."""
     prefers_own: bool = False
     """It is a side of a gate whose two sides have different benchmarks."""
+    base: str = ""
+    """It is the head of a gate, whose base is this commit."""
 
     @staticmethod
     def given() -> "Places | None":

@@ -122,13 +122,16 @@ def both_sides(
     print(f"machmeter: installing {base.short} and {head.short}", file=sys.stderr, flush=True)
     with ExitStack() as undo:
         installers = []
-        for side, folder in ((base, Path(conf.env_dir)), (head, Path(conf.env_dir, HEADS_FOLDER))):
+        for side, is_head in ((base, False), (head, True)):
+            folder = Path(conf.env_dir, HEADS_FOLDER * is_head)
+            against = commit_of(base) if is_head else None
+            places = {"prefers_own": own_adapters, "base": against.hash if against else ""}
             take_turn(folder.resolve())
             (settings := copy.copy(conf)).env_dir = str(folder)
             if isinstance(side, Package):  # what it needs must not stay for the next commit
                 settings.env_dir = undo.enter_context(tempfile.TemporaryDirectory(dir=folder))
             logged = folder / "install.log"
-            install = functools.partial(_install, settings, environment, side, own_adapters, logged)
+            install = functools.partial(_install, settings, environment, side, places, logged)
             installers.append(undo.enter_context(closing(Worker(install))))
 
         def started(installer: Worker[Installed | Unbuilt]) -> Client | Unbuilt:
@@ -143,7 +146,7 @@ def both_sides(
 
 
 def _install(
-    conf: Any, environment: str, side: Side, own_adapters: bool, logged: Path
+    conf: Any, environment: str, side: Side, places: dict[str, Any], logged: Path
 ) -> Installed | Unbuilt:
     with logged.open("w", encoding="utf-8") as file, redirect_stdout(file):
         log.enable()
@@ -156,7 +159,7 @@ def _install(
                 env.install_package(side.short, side.name, repo, commit)
             else:
                 env.install_project(conf, repo, commit)
-            installed: Installed = env.installed(prefers_own=own_adapters)
+            installed: Installed = env.installed(**places)
             return installed
         except BuildFailed as error:
             return Unbuilt(error.cause, logged)

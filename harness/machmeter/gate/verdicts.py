@@ -12,7 +12,8 @@ from machmeter.core.errors import BadInput
 from machmeter.core.flags import (
     ADVICE,
     DISTURBANCES,
-    LAXER_TEST,
+    FAILS_BASES_TEST,
+    LACKS_FOR_BASES_TEST,
     OWN_ADAPTER,
     OWN_TEST,
     TOO_LARGE,
@@ -38,6 +39,7 @@ FALSE_ALARMS = 0.0004  # of a planned look at a row
 MISSES_FOR_EACH_FALSE_ALARM = 20
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
 TIMERS_DIFFER_SECONDS = 3e-6
+ONLY_AS_CHANGED = "the head passes the changed test, but not the base's version"
 
 
 class Thresholds(NamedTuple):
@@ -102,7 +104,7 @@ class Pair:
             return False
         if is_absent(self.base) or is_absent(self.head):
             return is_absent(self.base)
-        if self._is_another_test:
+        if self._another_test:
             return True
         are_steady = all(cost.verdict in (None, "same") for cost in self._costs)
         are_steady = are_steady and self._on_average is None
@@ -166,8 +168,7 @@ class Pair:
             if is_absent(base) and head[0].job.is_a_test:
                 at_base = f"at the base, {base[0].message}"
             return replace(finding, verdict="new" if is_new else "unsure", note=at_base)
-        if self._is_another_test:
-            why = "the test's inputs, reference or options differ between the commits"
+        if why := self._another_test:
             return replace(finding, note=why, blind_spot=why)
         verdict, why = self._compare()
         host, memory = self._costs
@@ -216,10 +217,15 @@ class Pair:
         return bool(base and head and base.isdisjoint(head))
 
     @property
-    def _is_another_test(self) -> bool:
-        """No number of processes can settle it. A head with a stricter test of its own is none."""
-        at_base, at_head = (LAXER_TEST in side[0].flags for side in (self.base, self.head))
-        return (self._reference_differs or at_base > at_head) and self.head[0].job.is_a_test
+    def _another_test(self) -> str:
+        """Says how the sides' tests differ, if so that no number of processes can settle it."""
+        if self._reference_differs and self.head[0].job.is_a_test:
+            return "the test's inputs, reference or options differ between the commits"
+        # After a change of the API, each side runs its own version, and those were just compared.
+        are_compared = any(OWN_TEST in side[0].flags for side in (self.base, self.head))
+        faults = {FAILS_BASES_TEST} if are_compared else {FAILS_BASES_TEST, LACKS_FOR_BASES_TEST}
+        failed = next((each for each in self.head if faults.intersection(each.flags)), None)
+        return f"{ONLY_AS_CHANGED}: {failed.message}" if failed else ""
 
     @cached_property
     def _costs(self) -> tuple[costs.Cost, costs.Cost]:

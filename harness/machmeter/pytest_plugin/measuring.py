@@ -4,17 +4,18 @@ import functools
 import os
 import shlex
 import sys
+from collections.abc import Generator
 from dataclasses import replace
 
 import pytest
 
+from machmeter import hooks
 from machmeter.core import Job
 from machmeter.core.errors import TooLarge, one_line
 from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
 from machmeter.core.places import GATE_VARIABLE
 from machmeter.direct.checking import Check
 from machmeter.pytest_plugin import imports, timing
-from machmeter.pytest_plugin.leeway import leeway_of
 from machmeter.pytest_plugin.options import options_of
 from machmeter.pytest_plugin.remembered import Remembered
 from machmeter.pytest_plugin.sessions import CUT_SHORT, OneTest, Outcome, Tests
@@ -42,13 +43,12 @@ class Measuring(OneTest):
         self._failures: dict[BaseException, Outcome] = {}  # the test may expect them
         self.is_answered = False
         """The record is a check's, and not the reason that none was reached."""
-        self.leeway = frozenset[str]()
 
     def record(self, *, is_listed: bool, known: Outcome | None = None) -> Record:
         """A row that is not listed is the other commit's. One that is `known` is not run."""
         is_there = (self._tests.root / self._job.file).exists()
         is_cut_short = is_there and not known and self.run(self._job.file) in CUT_SHORT
-        outcome = next(iter(self._outcomes()), known)
+        outcome = self.outcome or known
         if is_cut_short and not outcome:
             outcome = Outcome("error", f"pytest stopped: {self.printed.strip()[-200:]}")
         if self._record and not (outcome and (outcome.status != "skipped" or outcome.flags)):
@@ -67,16 +67,16 @@ class Measuring(OneTest):
         residue = (self._record and self._record.residue) or self._residue
         return record_of(self._placed, status, message=message, flags=flags, residue=residue)
 
-    def _outcomes(self) -> list[Outcome]:
-        """Once the test is found, what became of its file's other classes does not matter."""
-        names = [self._test] if self._is_found else self.outcomes
-        return [self.outcomes[n] for n in names if n in self.outcomes and self._test.startswith(n)]
-
     def _note(self, node: str, error: BaseException, what: str) -> None:
         if error in self._failures and not imports.lack_behind(error):
             self._keep(node, self._failures[error])
         else:
             super()._note(node, error, what)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with hooks.listening(hooks.on_check, lambda check: self._carry_out(item, check)):
+            return (yield)
 
     def _carry_out(self, item: pytest.Item, check: Check) -> Report:
         __tracebackhide__ = True
@@ -85,6 +85,8 @@ class Measuring(OneTest):
         if self._record:
             self._validated(check)  # one that is meant to fail is no second row
             raise self._failure(AssertionError(TWO_CHECKS), Outcome("error", TWO_CHECKS))
+        if watch := timing.watch_of_comparison(check):
+            check = replace(check, options={**check.options, "compare": watch.reference})
         # The time comes first, as a probe may make a compiler build another kernel.
         self._placed = timing.placed(self._job, check, options)
         record = timing.attempted(check, self._placed, self._attempt)
@@ -99,8 +101,7 @@ class Measuring(OneTest):
             why = "it imports nothing that this commit installs"
             raise self._failure(AssertionError(why), Outcome("skipped", why, (NOT_IN_COMMIT,)))
         if GATE_VARIABLE in os.environ:
-            self.leeway = leeway_of(check)
-            record.reference += timing.digest_of_work(check)
+            record.reference += timing.digest_of_work(check) + (watch.digest if watch else "")
         self._record = timing.with_refusals(record, report)
         return report
 

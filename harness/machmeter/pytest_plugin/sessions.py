@@ -3,7 +3,6 @@
 Each row has a session of its own. Its modules stay imported, so the next session is quick.
 """
 
-import abc
 import contextlib
 import io
 import os
@@ -24,12 +23,10 @@ from machmeter.core import files_of_tests
 from machmeter.core.errors import one_line
 from machmeter.core.files_of_tests import FilesOfTests
 from machmeter.core.flags import NOT_IN_COMMIT
-from machmeter.direct.checking import Check
 from machmeter.pytest_plugin import imports
 from machmeter.pytest_plugin.options import Options, options_of
 from machmeter.pytest_plugin.reach import Reach
 from machmeter.results.record import Status
-from machmeter.validation.report import Report
 
 PLUGIN = ("-p", "no:machmeter", "-p", "machmeter.pytest_plugin")  # even if the project turns it off
 SILENT = ("-q", "--no-header", "--tb=short", "--assert=plain", "--capture=no", "--junit-xml=")
@@ -152,8 +149,8 @@ class Session:
             self.outcomes[node] = outcome
 
 
-class OneTest(Session, abc.ABC):
-    """Of the file that it is given, it runs one test, and carries out that test's checks."""
+class OneTest(Session):
+    """Of the file that it is given, it runs one test."""
 
     def __init__(self, tests: Tests, test: str) -> None:
         super().__init__(tests)
@@ -168,13 +165,12 @@ class OneTest(Session, abc.ABC):
         for item in items if config.pluginmanager.hasplugin("rerunfailures") else ():
             item.add_marker(pytest.mark.flaky(reruns=0), append=False)  # one wrong answer counts
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with hooks.listening(hooks.on_check, lambda check: self._carry_out(item, check)):
-            return (yield)
-
-    @abc.abstractmethod
-    def _carry_out(self, item: pytest.Item, check: Check) -> Report: ...
+    @property
+    def outcome(self) -> Outcome | None:
+        """Once the test is found, what became of its file's other classes does not matter."""
+        names = [self._test] if self._is_found else self.outcomes
+        own = (name for name in names if name in self.outcomes and self._test.startswith(name))
+        return next((self.outcomes[name] for name in own), None)
 
 
 class Listing(Session):

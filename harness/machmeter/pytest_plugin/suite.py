@@ -7,7 +7,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -17,16 +17,15 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests
-from machmeter.core.flags import LAXER_TEST, NOT_IN_COMMIT, OWN_TEST
-from machmeter.core.places import GATE_VARIABLE
+from machmeter.core.flags import FAILS_BASES_TEST, LACKS_FOR_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
+from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
 from machmeter.implementations.origins import real_origin_of
 from machmeter.pytest_plugin import imports, sessions, timing
-from machmeter.pytest_plugin.leeway import Comparing
 from machmeter.pytest_plugin.measuring import Measuring
 from machmeter.pytest_plugin.remembered import Remembered
-from machmeter.results.commits import git
+from machmeter.pytest_plugin.versions import lay_out
 from machmeter.results.record import Record, asv_version
 from machmeter.runner.attempt import Attempt
 from machmeter.runner.jobs import Find
@@ -36,6 +35,8 @@ from machmeter.validation.report import Report
 
 OURS = "ours"
 LISTING_SECONDS = 1800
+BASES_TEST = "the base's version of a test"
+PASSED = sessions.Outcome("ok", "")
 
 
 class NoTests(BadInput):
@@ -50,6 +51,13 @@ class Listed(NamedTuple):
     modules: Sequence[str]
     """The other projects' modules that collection imported, while it set `variables`."""
     variables: Mapping[str, str]
+
+
+class Version(NamedTuple):
+    """The tests as a commit has them."""
+
+    tests: sessions.Tests
+    changed: Collection[Path]
 
 
 class PytestSuite(Suite):
@@ -81,14 +89,15 @@ class PytestSuite(Suite):
         holders = (each for each in self._benchmarks.parents if any(each.glob("asv.conf.json*")))
         self._checkout = next(holders, Path.cwd())
         self._tests = self._tests_in(self._checkout)
-        self._passed, self._laxer = Remembered[Report](), Remembered[bool]()
+        self._passed, self._held = Remembered[Report](), Remembered[sessions.Outcome]()
         listed = self._listed = self._list(self._tests)
         tests = self._todays = dict(listed.tests)
         if listed.lacks:  # the rows must not depend on the commit that asv happens to ask
             with contextlib.suppress(BadInput):
                 more = self._list(self._tests._replace(finder=None)).tests
                 tests = self._todays = {**more, **{t: x for t, x in tests.items() if "::" in t}}
-        self._changed = self._changed_files()
+        self._own = self._version_at(os.environ.get("ASV_COMMIT", ""), "own")
+        self._bases = self._version_at(places.base if (places := Places.given()) else "", "base")
         self._commits = self._list_the_commits()
         tests = tests | {
             test: each or bool(tests.get(test)) for test, each in self._commits.items()
@@ -123,33 +132,43 @@ class PytestSuite(Suite):
                 _import(isolated(functools.partial(_import, modules), LISTING_SECONDS))
 
     def around(self, job: Job, find: Find, attempt: Attempt) -> Record:
+        record = self._measured(job, attempt)
+        if self._bases and job.own and record.status == "ok":
+            return self._held_to(self._bases, record)
+        return record
+
+    def _measured(self, job: Job, attempt: Attempt) -> Record:
         test = timing.test_of(job.case)
         todays = Measuring(self._tests, job, attempt, self._passed)
         lack = self._listed.lacks.get(job.file)
         record = todays.record(is_listed=test in self._todays, known=lack)
-        if todays.leeway and record.status == "ok" and test in self._commits:
-            return self._compared_with_its_own(record, test, todays.leeway)
         # Today's test may have ceased to ask for gradients.
         is_answered = todays.is_answered and not (job.case.passes and not record.flags)
-        if record.status != "skipped" or is_answered or test not in self._commits:
+        if record.status != "skipped" or is_answered or not (self._own and test in self._commits):
             return record
         if not lack:
             imports.forget(self._tests.files)
-        record = Measuring(self._commits_tests, job, attempt, self._passed).record(is_listed=True)
+        record = Measuring(self._own.tests, job, attempt, self._passed).record(is_listed=True)
         # If no test of today's file can run, its worker never holds both versions.
         residue = record.residue if lack else OWN_TEST
         return replace(record, residue=residue, flags=(*record.flags, OWN_TEST))
 
-    def _compared_with_its_own(self, record: Record, test: str, leeway: frozenset[str]) -> Record:
-        """A probe that today's test has begun to skip could be the one that a change fails."""
-        if (is_laxer := self._laxer.find(test)) is None:
-            loaded = {*map(real_origin_of, list(sys.modules.values()))}
-            if any(each.suffix != ".py" or str(each) in loaded for each in self._changed):
-                imports.forget(self._tests.files)
-                is_laxer = Comparing(self._commits_tests, test, leeway).todays_is_laxer()
-                record = replace(record, residue=OWN_TEST)
-            self._laxer.add(test, bool(is_laxer))
-        return replace(record, flags=(*record.flags, LAXER_TEST)) if is_laxer else record
+    def _held_to(self, bases: Version, record: Record) -> Record:
+        """A test can be made laxer in countless ways, so the head must pass the base's too."""
+        test, file = timing.test_of(record.job.case), record.job.file
+        if not (outcome := self._held.find(test)):
+            outcome, loaded = PASSED, {*map(real_origin_of, list(sys.modules.values()))}
+            may_differ = any(x.suffix != ".py" or str(x) in loaded for x in bases.changed)
+            if (may_differ or OWN_TEST in record.flags) and (bases.tests.root / file).exists():
+                for each in [self._tests, self._own.tests] if self._own else [self._tests]:
+                    imports.forget(each.files)
+                (session := sessions.OneTest(bases.tests, test)).run(file)
+                outcome, record = session.outcome or PASSED, replace(record, residue=BASES_TEST)
+            self._held.add(test, outcome)
+        if outcome.status == "error" or NOT_IN_COMMIT in outcome.flags:
+            flag = FAILS_BASES_TEST if outcome.status == "error" else LACKS_FOR_BASES_TEST
+            return replace(record, flags=(*record.flags, flag), message=outcome.message)
+        return record
 
     def _tests_in(self, root: Path) -> sessions.Tests:
         installed = [Path(each) for each in [imports.commits_folder()] if each]
@@ -157,12 +176,16 @@ class PytestSuite(Suite):
         finder = imports.FromTheCommit(files, self._benchmarks) if installed else None
         return sessions.Tests(files, self.options, finder)
 
-    @functools.cached_property
-    def _commits_tests(self) -> sessions.Tests:
-        within = git(self._checkout, "rev-parse", "--show-prefix").strip()
+    def _version_at(self, commit: str, role: str) -> Version | None:
+        """There is one only under the gate, and only if it differs from the checkout's."""
+        if GATE_VARIABLE not in os.environ or not commit:
+            return None
+        environment = Path(os.environ["ASV_ENV_DIR"]).resolve()
         # The environment lies in the checkout, whose settings pytest would find from there.
-        (environment := Path(os.environ["ASV_ENV_DIR"])).joinpath("pytest.ini").touch()
-        return self._tests_in((environment / "project" / within).resolve())
+        (environment / "pytest.ini").touch()
+        named = FilesOfTests([self._checkout], self.paths)  # a test may be installed too
+        layout = lay_out(named, commit, environment / "tests-of" / role / self.asv_name)
+        return layout and Version(self._tests_in(layout.root), layout.changed)
 
     def _list(self, tests: sessions.Tests) -> Listed:
         """Under the gate, a path that has lost its tests is a row, so that they can be `gone`."""
@@ -175,23 +198,11 @@ class PytestSuite(Suite):
         lost = [each for each in self.paths if each not in paths or not listed.tests]
         return listed._replace(tests={**listed.tests, **dict.fromkeys(lost, False)})
 
-    def _changed_files(self) -> list[Path]:
-        """Under the gate, these files of the tests are not as the commit has them."""
-        if GATE_VARIABLE not in os.environ or not (commit := os.environ.get("ASV_COMMIT")):
-            return []
-        with contextlib.suppress(BadInput):
-            changed = git(self._checkout, "diff-index", "-z", "--name-only", "--relative", commit)
-            changed += git(self._checkout, "ls-files", "-z", "--others", "--exclude-standard")
-            named = FilesOfTests([self._checkout], self.paths)  # a test may be installed too
-            files = (self._checkout / each for each in changed.split("\0") if each)
-            return [each for each in files if each in named]
-        return []
-
     def _list_the_commits(self) -> Mapping[str, bool]:
         """Its own tests stand in for any of today's that it cannot run."""
         with contextlib.suppress(BadInput):
-            if self._changed:
-                return {t: x for t, x in self._list(self._commits_tests).tests.items() if "::" in t}
+            if self._own:
+                return {t: x for t, x in self._list(self._own.tests).tests.items() if "::" in t}
         return {}
 
 

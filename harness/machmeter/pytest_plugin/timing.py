@@ -4,6 +4,7 @@ import functools
 import hashlib
 import inspect
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,9 +15,9 @@ from machmeter.core.case import BACKWARD, with_passes
 from machmeter.core.errors import Unavailable
 from machmeter.core.flags import REFUSES, SHARED
 from machmeter.core.job import TEST
+from machmeter.core.places import GATE_VARIABLE
 from machmeter.direct.checking import Check
 from machmeter.implementations.origins import ReferenceWatch, is_plain
-from machmeter.pytest_plugin.leeway import leeway_of
 from machmeter.pytest_plugin.options import Options
 from machmeter.results.record import Record, plain
 from machmeter.runner.attempt import Attempt, attempt, record_of
@@ -70,6 +71,12 @@ def attempted(check: Check, job: Job, attempt: Attempt = attempt) -> Record:
         return attempt(job, lambda: replace(subject, operation=TEST), replace(whole, probes=probes))
 
 
+def watch_of_comparison(check: Check) -> ReferenceWatch | None:
+    """Under the gate, a test's own comparison counts as a part of its reference."""
+    compare = check.options["compare"]
+    return ReferenceWatch(compare) if callable(compare) and GATE_VARIABLE in os.environ else None
+
+
 def digest_of_work(check: Check) -> str:
     """Sums up all that sets a call's work and its judging, but for the arrays' values."""
     operation = (posing := check.posing).operation
@@ -81,7 +88,8 @@ def digest_of_work(check: Check) -> str:
         code = watch.digest
     arrays = [(x.shape, x.stride(), x.dtype, x.requires_grad) for x in inputs.arrays]
     plain = [each for each in (*check.arguments, *sorted(check.keywords.items())) if is_plain(each)]
-    rules = sorted(leeway_of(check))
+    lists = [sorted(each or ()) for each in (operation.skip, operation.fixed, operation.scratch)]
+    rules = lists, check.only, check.accumulates, check.options["thorough"]
     text = repr((operation.name, code, posing.device, posing.case.precision, arrays, plain, rules))
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 

@@ -21,6 +21,8 @@ IDENTITY = {
     for part, value in (("NAME", "machmeter"), ("EMAIL", ""), ("DATE", "2000-01-01T00:00:00Z"))
 }
 ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
+# With an index of our own. A split one would put its shared part in the repository.
+LEAVING_NO_TRACE = ("-c", "core.splitIndex=false", "-c", f"core.hooksPath={os.devnull}")
 
 
 @contextmanager
@@ -46,9 +48,7 @@ def snapshot(
         # The real index knows which ignored files are tracked, and spares reading the unchanged.
         shutil.copy2(staged or _git_path(folder, "index"), index := Path(scratch, "index"))
         own = {"GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(objects.parent)}
-        # A split index would put its shared part in the repository.
-        settings = ("-c", "core.splitIndex=false", "-c", f"core.hooksPath={os.devnull}")
-        run = functools.partial(git, folder, *settings, env=os.environ | IDENTITY | own)
+        run = functools.partial(git, folder, *LEAVING_NO_TRACE, env=os.environ | IDENTITY | own)
         if not staged:
             _stage_all(run, folder, only, left_out)
         commit = _commit(run, STAGED if staged else WORKING)

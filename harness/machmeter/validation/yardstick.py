@@ -59,6 +59,7 @@ class Yardstick:
         self._truth, self._plain = _rows(truth), _rows(plain)
         # An overflow, or a mask of finfo(x.dtype).min, is right as the dtype has it.
         self._truth = torch.where(self._truth.abs() / 2 > stored.max, self._plain, self._truth)
+        self._most = stored.max
         self._judged = self._truth.isfinite() & self._plain.isfinite()
         self._roundoff = max(stored.eps / 2, of_sums, least)
 
@@ -121,9 +122,12 @@ class Yardstick:
         errors = (out - self._truth).abs_().nan_to_num_(torch.inf, torch.inf)
         if as_made:
             alike = (out == self._truth) | (out.isnan() & (self._truth + self._plain).isnan())
-            errors.masked_fill_(alike | (self._lost & ~out.isfinite()), 0)
+            as_plain = (out == self._plain) | (self._plain.isnan() & ~out.isfinite())
+            errors.masked_fill_(alike | (self._lost & as_plain), 0)
         else:
             errors.masked_fill_(~self._judged, 0)
+        if out.isinf().any():  # the plain run may round to the largest value before it gets there
+            errors.masked_fill_(out.isinf() & (out.sign() * self._truth > self._most), 0)
         if self._masked.any():
             is_near = errors <= self._truth.abs().mul_(ELEMENT_FACTOR * OWN_ALONE * self._roundoff)
             errors.masked_fill_(self._masked & (is_near | (out == self._plain)), 0)
