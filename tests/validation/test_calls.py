@@ -416,6 +416,13 @@ def test_a_value_beyond_the_dtypes_range_may_be_infinite(device):
     machmeter.check(lambda x, mask: masked(x.double(), mask).half(), x, mask, reference=masked)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_softmax_that_subtracts_no_maximum_fails_on_a_small_input(seed):
+    x = torch.randn(4, 32, generator=torch.Generator().manual_seed(seed)).clamp(max=2)
+    with pytest.raises(AssertionError, match="is nan"):
+        machmeter.check(lambda x: x.exp() / x.exp().sum(-1, True), x, reference=nn.Softmax(-1))
+
+
 def test_an_ignored_row_gets_no_gradient():
     def reference(x, labels):
         return nn.functional.cross_entropy(x.float(), labels)

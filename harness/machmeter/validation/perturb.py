@@ -6,6 +6,8 @@ import torch
 
 SEED = 2026
 BEYOND_FLOAT16 = "times 1024"
+# Among so few normal values, none may be large enough for its exponential to overflow at 32 times.
+FOR_FEW_VALUES, FEW_VALUES = "times 64", 2048
 SPIKE = 64  # times the input's typical size
 SPIKES_A_ROW = 0.25
 TILT = 2.0**-4  # large enough for bfloat16 to hold
@@ -17,8 +19,10 @@ def is_exact(values: torch.Tensor) -> bool:
     return not (values.is_complex() or values.frac().nan_to_num_(0).any())
 
 
-def is_fair(how: str, dtypes: Sequence[torch.dtype]) -> bool:
-    """Whether a right kernel must cope with that change to inputs of these dtypes."""
+def applies(how: str, dtypes: Sequence[torch.dtype], largest_input: int) -> bool:
+    """Whether a right kernel must cope with that change, and no other change shows as much."""
+    if how == FOR_FEW_VALUES:
+        return largest_input < FEW_VALUES
     # Only bfloat16 is coarse enough to hide a step in float16, until its square overflows there.
     return how != BEYOND_FLOAT16 or {*dtypes} == {torch.bfloat16}
 
@@ -83,6 +87,7 @@ def jitter(size: float) -> Change:
 CHANGES: dict[str, Change] = {
     "times 2^-9": lambda values, _: values * 2.0**-9,
     "times 32": lambda values, _: values * 32,
+    FOR_FEW_VALUES: lambda values, _: values * 64,
     BEYOND_FLOAT16: lambda values, _: values * 1024,
     "plus 8": lambda values, _: values + 8,
     "minus 8": lambda values, _: values - 8,  # a masked lane that is loaded as zero then shows

@@ -13,7 +13,7 @@ from machmeter.validation.expected import (
     only_if_finite,
     with_the_same_nans,
 )
-from machmeter.validation.perturb import CHANGES, changed, is_fair
+from machmeter.validation.perturb import CHANGES, applies, changed
 from machmeter.validation.probes.probe import Probe, left_out, on_values, skip_hint
 from machmeter.validation.problem import Judge, Problem
 from machmeter.validation.regions import Places
@@ -25,9 +25,10 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 
 def probes(problem: Problem) -> Iterator[Probe]:
     values, free = problem.values, problem.free
+    largest = max((values[place].numel() for place in free), default=0)
     for which, places in _groups(problem).items():
         for how in CHANGES:
-            if is_fair(how, [values[place].dtype for place in places]):
+            if applies(how, [values[place].dtype for place in places], largest):
                 yield _changing(problem, f"{which} {how}", places, _by(problem, how))
         if any(values[place].ndim > 1 for place in places):
             # At zero, right kernels choose different slopes for a kink.
