@@ -134,6 +134,7 @@ class ReferenceWatch:
         self._folder, self._seen = os.environ["ASV_ENV_DIR"], set[str]()
         self._has_run, places = False, Places.given()
         self._benchmarks = f"{places.benchmarks}/" if places else os.devnull
+        self._counts = functools.cache(self._is_watched)  # an import makes a million calls
 
         @functools.wraps(reference)
         def watched(*arguments: Any, **options: Any) -> Any:
@@ -155,7 +156,7 @@ class ReferenceWatch:
         text = "".join(sorted(self._seen))
         return text and hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def _counts(self, file: str) -> bool:
+    def _is_watched(self, file: str) -> bool:
         """A commit may run its own tests, and any reference may read the commit's constants."""
         is_another = file.rpartition("/site-packages/")[2].startswith(NOT_OF_A_REFERENCE)
         is_installed = file.startswith(self._folder) and not is_another

@@ -59,6 +59,11 @@ class Version(NamedTuple):
     tests: sessions.Tests
     changed: Collection[Path]
 
+    def may_differ(self) -> bool:
+        """Whether the test that has just run may have used any of the changed files."""
+        loaded = {*map(real_origin_of, list(sys.modules.values()))}
+        return any(each.suffix != ".py" or str(each) in loaded for each in self.changed)
+
 
 class PytestSuite(Suite):
     """A subclass names its tests, and asv tracks the `check` in each under the test's id."""
@@ -142,9 +147,11 @@ class PytestSuite(Suite):
         todays = Measuring(self._tests, job, attempt, self._passed)
         lack = self._listed.lacks.get(job.file)
         record = todays.record(is_listed=test in self._todays, known=lack)
+        if record.status != "skipped" or not (self._own and test in self._commits):
+            return record
         # Today's test may have ceased to ask for gradients.
-        is_answered = todays.is_answered and not (job.case.passes and not record.flags)
-        if record.status != "skipped" or is_answered or not (self._own and test in self._commits):
+        lacks_gradients = job.case.passes and not record.flags
+        if todays.is_answered and not (lacks_gradients and self._own.may_differ()):
             return record
         if not lack:
             imports.forget(self._tests.files)
@@ -157,9 +164,8 @@ class PytestSuite(Suite):
         """A test can be made laxer in countless ways, so the head must pass the base's too."""
         test, file = timing.test_of(record.job.case), record.job.file
         if not (outcome := self._held.find(test)):
-            outcome, loaded = PASSED, {*map(real_origin_of, list(sys.modules.values()))}
-            may_differ = any(x.suffix != ".py" or str(x) in loaded for x in bases.changed)
-            if (may_differ or OWN_TEST in record.flags) and (bases.tests.root / file).exists():
+            outcome, may_differ = PASSED, OWN_TEST in record.flags or bases.may_differ()
+            if may_differ and (bases.tests.root / file).exists():
                 for each in [self._tests, self._own.tests] if self._own else [self._tests]:
                     imports.forget(each.files)
                 (session := sessions.OneTest(bases.tests, test)).run(file)
