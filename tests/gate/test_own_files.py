@@ -1,6 +1,7 @@
 """Each commit is measured on its own files alone."""
 
 import importlib.metadata
+import importlib.util
 import itertools
 import json
 import re
@@ -79,6 +80,9 @@ def test_each_commit_gets_the_tools_and_dependencies_that_it_names_and_no_others
     ]
     wheels.wheel(index, "dep", 3, {"dep.py": "VERSION = 3"})
     assert installed(commits[-1]) == ["dep:3 lib:2 pin:1"]
+    (python,) = project.root.glob(".asv/env/*/bin/python")  # torch may need the caller's version
+    where = project.run([python, "-c", "import setuptools; print(setuptools.__file__)"])
+    assert where.strip() == importlib.util.find_spec("setuptools").origin
 
 
 def test_only_the_projects_globals_are_watched_and_not_a_dependencys(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 from machmeter.asv_glue.toolchain import name_of
 
 NOT_ISOLATED = re.compile(r"--no(-build)?-isolation")
+RECENT_SETUPTOOLS = "setuptools>=70.1"  # it builds wheels by itself
 Python = Callable[..., object]  # runs the environment's, given its arguments, folder and variables
 
 
@@ -33,7 +34,7 @@ def install_build_requirements(source: Path, folders: list[str], python: Python)
     """`folders` are those that the build imports from, the environment's first."""
 
     def install(needs: Sequence[str]) -> None:
-        if not all(_is_met(each, folders) for each in needs):
+        if not all(is_met(each, folders) for each in needs):
             python(["-m", "pip", "install", *needs])
             install_those_with_urls(needs, folders[0], python)
 
@@ -46,7 +47,7 @@ def install_build_requirements(source: Path, folders: list[str], python: Python)
         install(system.requires)
         # A recent setuptools needs nothing more, and asking it would run setup.py once more.
         backend = system.build_backend
-        if not (backend.startswith("setuptools.") and _is_met("setuptools>=70.1", folders)):
+        if not (backend.startswith("setuptools.") and is_met(RECENT_SETUPTOOLS, folders)):
             hooks = BuildBackendHookCaller(str(source), backend, system.backend_path, runner)
             if more := hooks.get_requires_for_build_wheel():
                 install([*system.requires, *more])
@@ -70,7 +71,7 @@ def _installed(name: str, folders: list[str]) -> importlib.metadata.Distribution
     return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
 
 
-def _is_met(need: str, folders: list[str]) -> bool:
+def is_met(need: str, folders: list[str]) -> bool:
     try:
         requirement = Requirement(need)
     except InvalidRequirement:

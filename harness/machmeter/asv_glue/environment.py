@@ -26,8 +26,10 @@ from machmeter.asv_glue.build_errors import BuildFailed, announce, say_once
 from machmeter.asv_glue.build_reads import Needs
 from machmeter.asv_glue.build_requirements import (
     NOT_ISOLATED,
+    RECENT_SETUPTOOLS,
     install_build_requirements,
     install_those_with_urls,
+    is_met,
 )
 from machmeter.asv_glue.builds import Build
 from machmeter.asv_glue.installed_files import digest_of
@@ -202,7 +204,10 @@ class SharedVirtualenv(Virtualenv):
             util.construct_pip_call(self._run_pip, pin)(env={**os.environ, **self.build_env_vars})
 
     def _setup(self) -> None:
-        super()._setup()
+        # The one that asv asks for would hide the caller's, and torch 2.11 needs an older one.
+        has_own = is_met(RECENT_SETUPTOOLS, sys.path[1:])
+        with patch.dict(os.environ, {"VIRTUALENV_NO_SETUPTOOLS": str(has_own)}):
+            super()._setup()
         leftovers.note_baseline(self._site_packages)
 
     def _uninstall_project(self) -> None:
