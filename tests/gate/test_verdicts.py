@@ -11,7 +11,7 @@ from machmeter.core.errors import BadInput
 from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
 from machmeter.core.job import TEST
 from machmeter.gate import costs
-from machmeter.gate.stages import Gate
+from machmeter.gate.stages import MOST_PROCESSES, Gate
 from machmeter.gate.summary import Summary
 from machmeter.gate.verdicts import Pair, Thresholds, parse_threshold
 from machmeter.results.record import NO_CAUSE, Record, job_named
@@ -195,6 +195,14 @@ def test_the_stages_at_the_noise_of_a_real_gpu(factor, slower):
     assert sum(through_the_stages(base, head).status for _ in range(200)) == slower
 
 
+def test_a_noisy_row_goes_on_while_it_is_probably_slower():
+    noise = random.Random(0)
+    base, head = (lambda f=f: f * noise.gauss(1, 0.023) for f in (1, 1.05))
+    found = [through_the_stages(base, head, "host").findings[0] for _ in range(20)]
+    assert sum(each.verdict == "slower" for each in found) >= 18
+    assert max(each.processes for each in found) > 10
+
+
 @pytest.mark.parametrize(("factor", "verdict", "most"), [(2, "slower", 2), (1.02, "slower", 4)])
 def test_a_row_is_not_measured_once_it_is_decided(factor, verdict, most):
     noise = random.Random(0)
@@ -205,7 +213,7 @@ def test_a_row_is_not_measured_once_it_is_decided(factor, verdict, most):
 
 def test_all_the_looks_together_keep_to_the_rate_of_false_alarms():
     chances, gate, pairs = [], Gate(Thresholds(), 5), {"row": pair([], [])}
-    for _ in range(10):
+    for _ in range(MOST_PROCESSES):
         pairs = gate._after_a_round(pairs, lambda rows: [side([1, 1])])
         chances.append(pairs["row"].false_alarms)
     assert 0.0009 < sum(chances[1:]) <= 0.001  # one process is never judged

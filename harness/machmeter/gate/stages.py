@@ -128,11 +128,13 @@ class Gate:
         for (row, pair), (base, head) in zip(pairs.items(), measure([*pairs]), strict=True):
             count = len(pair.head) + 1
             early = EARLY_FALSE_ALARMS * 2 / (count * (count + 1))  # from 2 on, these add up to 1
+            # A row that goes on since it is probably slower has had both of its planned looks.
+            is_late = count > 2 * self.rounds and not pair.may_be_far_slower()
             longer[row] = replace(
                 pair,
                 base=[*pair.base, base],
                 head=[*pair.head, head],
-                false_alarms=early if count % self.rounds else FALSE_ALARMS,
+                false_alarms=early if count % self.rounds or is_late else FALSE_ALARMS,
             )
         return longer
 
@@ -140,7 +142,7 @@ class Gate:
         if failure_in(pair.head) or pair.is_wrong() or (count := len(pair.head)) >= MOST_PROCESSES:
             return True
         if count >= 2 * self.rounds:
-            return not pair.may_be_far_slower()
+            return not (pair.may_be_far_slower() or pair.is_probably_slower())
         if count >= self.rounds:
             return not pair.needs_more()
         if count < FEWEST_PROCESSES:

@@ -37,6 +37,7 @@ from machmeter.results.rows import SUFFIX
 
 FALSE_ALARMS = 0.0004  # of a planned look at a row
 MISSES_FOR_EACH_FALSE_ALARM = 20
+A_HINT = 0.05  # the chance of a change that is not there
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
 TIMERS_DIFFER_SECONDS = 3e-6
 ONLY_AS_CHANGED = "the head passes the changed test, but not the base's version"
@@ -119,6 +120,11 @@ class Pair:
     def may_be_far_slower(self) -> bool:
         """Whether the head has more very slow processes than the base, though too few to tell."""
         return self.needs_more() and self._far_slower()[1] > max(self._far_slower()[0], 1)
+
+    def is_probably_slower(self) -> bool:
+        """An unsure row passes, so one that leans this far is worth more processes."""
+        is_noise = self.needs_more() and not self._obstacle()
+        return is_noise and self._judge(A_HINT).outcome == "slower"
 
     def finding(self) -> Finding | None:
         """Returns None for a row that is not known to run at either commit."""
