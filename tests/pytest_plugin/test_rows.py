@@ -9,6 +9,8 @@ import pytest
 from asv_project import QUICK_IMPORT, Project
 from commands import machmeter, run_module
 from machmeter.cli.init import files_for
+from machmeter.core.files_of_tests import FilesOfTests
+from machmeter.pytest_plugin.versions import copy_of
 
 # The library lies at the top, where pytest would import the working tree's for every commit.
 INSTALL = {
@@ -106,6 +108,9 @@ LOOSENED_TESTS = """
         machmeter.check(fn, x, reference=torch.relu, skip=["layouts", "sizes"], **more)
     def test_harmless(x):
         x = x + float(pathlib.Path(__file__).resolve().with_name("ignored.txt").read_text())
+        if helpers.ALLOWED < 0.1:  # only the base's version writes
+            for name in ("tests/ignored.txt", "notes.md"):
+                pathlib.Path(name).write_text("0.0")
         check(shelf.steady, x, compare=near)
     def test_loosened(x): check(shelf.close, x, compare=near)
     def test_of_a_lost_function(x): check(shelf.{dropped}, x)
@@ -193,7 +198,8 @@ def test_the_head_must_pass_the_bases_version_of_a_test_too(tmp_path):
     project = project_in(tmp_path)
     project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
     project.write(".gitignore", "ignored.txt\n")
-    project.write("tests/ignored.txt", "0")
+    for name in (kept := ("tests/ignored.txt", "notes.md")):
+        project.write(name, "0")
     project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="old"))
     project.write("tests/helpers.py", "ALLOWED = 1e-6")
     library(project, steady="1e-3", close="1e-3", old="1e-3")
@@ -210,6 +216,31 @@ def test_the_head_must_pass_the_bases_version_of_a_test_too(tmp_path):
     assert "but not the base's version" in found["loosened"]
     assert "own comparison returned false" in found["loosened"]
     assert "this commit has no shelf.old" in found["of_a_lost_function"]
+    assert [(project.root / name).read_text() for name in kept] == ["0", "0"]
+
+
+def test_a_commits_copy_has_its_submodules_and_no_test_that_a_sparse_checkout_lacks(tmp_path):
+    for name in ("inner", "outer"):
+        (tmp_path / name).mkdir()
+    inner, outer = (Project(tmp_path / name, "") for name in ("inner", "outer"))
+    inner.write("rules.py", "SKIP = []")
+    inner.commit("Start")
+    adding = ("-c", "protocol.file.allow=always", "submodule", "add", str(inner.root))
+    outer.git(*adding, "tests/common")
+    for name in ("a/test_a.py", "a/conftest.py", "b/test_b.py"):
+        outer.write(f"tests/{name}", "")
+    base = outer.commit("Start").strip()
+    tests = FilesOfTests([outer.root], ["tests"])
+    assert copy_of(tests, base, tmp_path / "copy") is None
+    outer.git("sparse-checkout", "set", "tests/a")
+    outer.write("tests/common/rules.py", "SKIP = ['values']")
+    outer.git("-C", "tests/common", "commit", "-am", "Skip")
+    (outer.root / "tests/a/conftest.py").unlink()
+    copy = copy_of(tests, base, tmp_path / "copy")
+    assert {each.name for each in copy.changed} == {"common", "conftest.py"}
+    assert copy._replace(changed=[copy.root / "tests/a/conftest.py"]).may_differ()
+    assert (copy.root / "tests/common/rules.py").read_text() == "SKIP = []"
+    assert [each.name for each in copy.root.glob("tests/*/test_*.py")] == ["test_a.py"]
 
 
 @pytest.mark.slow

@@ -57,6 +57,11 @@ def is_of_the_tests(file: Path | str) -> bool:
     return os.path.isabs(file) and any(Path(file) in each for each in running)  # noqa: PTH117
 
 
+def in_tests(name: str) -> bool:
+    """Whether a relative path passes through a folder that can only be meant for tests."""
+    return not {"test", "tests"}.isdisjoint(name.split("/"))
+
+
 def is_named_as_a_test(file: Path) -> bool:
     """This is a guess, for where there is no suite to ask."""
     return file in FilesOfTests([file.parent.parent], ())

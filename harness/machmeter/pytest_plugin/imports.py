@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from machmeter.core.errors import is_a_misfit
-from machmeter.core.files_of_tests import FilesOfTests
+from machmeter.core.files_of_tests import FilesOfTests, in_tests
 from machmeter.implementations.origins import HARNESS, VIRTUALENVS_HOOKS, origin_of, real_origin_of
 
 
@@ -86,7 +86,9 @@ def lack_behind(error: BaseException | None) -> str:
 def forget(tests: FilesOfTests) -> None:
     """Tests of the same names can then be imported from another folder."""
     for name, module in list(sys.modules.items()):
-        if (origin := origin_of(module)).startswith(f"{tests.roots[0]}/") and Path(origin) in tests:
+        is_own = (origin := origin_of(module)).startswith(f"{tests.roots[0]}/")
+        is_installed = _is_the_commits(module) and in_tests(name.replace(".", "/"))
+        if is_installed or (is_own and Path(origin) in tests):
             del sys.modules[name]
 
 

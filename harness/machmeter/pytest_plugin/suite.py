@@ -7,7 +7,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -16,7 +16,7 @@ from unittest.mock import patch
 from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
-from machmeter.core.files_of_tests import FilesOfTests
+from machmeter.core.files_of_tests import FilesOfTests, in_tests
 from machmeter.core.flags import FAILS_BASES_TEST, LACKS_FOR_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
@@ -25,7 +25,7 @@ from machmeter.implementations.origins import real_origin_of
 from machmeter.pytest_plugin import imports, sessions, timing
 from machmeter.pytest_plugin.measuring import Measuring
 from machmeter.pytest_plugin.remembered import Remembered
-from machmeter.pytest_plugin.versions import lay_out
+from machmeter.pytest_plugin.versions import Copy, copy_of
 from machmeter.results.record import Record, asv_version
 from machmeter.runner.attempt import Attempt
 from machmeter.runner.jobs import Find
@@ -57,12 +57,7 @@ class Version(NamedTuple):
     """The tests as a commit has them."""
 
     tests: sessions.Tests
-    changed: Collection[Path]
-
-    def may_differ(self) -> bool:
-        """Whether the test that has just run may have used any of the changed files."""
-        loaded = {*map(real_origin_of, list(sys.modules.values()))}
-        return any(each.suffix != ".py" or str(each) in loaded for each in self.changed)
+    copy: Copy
 
 
 class PytestSuite(Suite):
@@ -151,7 +146,7 @@ class PytestSuite(Suite):
             return record
         # Today's test may have ceased to ask for gradients.
         lacks_gradients = job.case.passes and not record.flags
-        if todays.is_answered and not (lacks_gradients and self._own.may_differ()):
+        if todays.is_answered and not (lacks_gradients and self._own.copy.may_differ()):
             return record
         if not lack:
             imports.forget(self._tests.files)
@@ -164,7 +159,7 @@ class PytestSuite(Suite):
         """A test can be made laxer in countless ways, so the head must pass the base's too."""
         test, file = timing.test_of(record.job.case), record.job.file
         if not (outcome := self._held.find(test)):
-            outcome, may_differ = PASSED, OWN_TEST in record.flags or bases.may_differ()
+            outcome, may_differ = PASSED, OWN_TEST in record.flags or bases.copy.may_differ()
             if may_differ and (bases.tests.root / file).exists():
                 for each in [self._tests, self._own.tests] if self._own else [self._tests]:
                     imports.forget(each.files)
@@ -190,8 +185,14 @@ class PytestSuite(Suite):
         # The environment lies in the checkout, whose settings pytest would find from there.
         (environment / "pytest.ini").touch()
         named = FilesOfTests([self._checkout], self.paths)  # a test may be installed too
-        layout = lay_out(named, commit, environment / "tests-of" / role / self.asv_name)
-        return layout and Version(self._tests_in(layout.root), layout.changed)
+        folder = environment / "tests-of" / role / self.asv_name
+        # It runs apart, or the files that it compares would count as read by every row.
+        if not (copy := isolated(lambda: copy_of(named, commit, folder), LISTING_SECONDS)):
+            return None
+        tests = self._tests_in(copy.root)
+        # The head installs its own version of a helper that lies in a folder such as mylib/tests.
+        tests.files.collected |= {x for x in copy.changed if in_tests(str(x.relative_to(folder)))}
+        return Version(tests, copy)
 
     def _list(self, tests: sessions.Tests) -> Listed:
         """Under the gate, a path that has lost its tests is a row, so that they can be `gone`."""
