@@ -71,9 +71,8 @@ def plantable(operation: str, name: str) -> Implementation:
     def prepare(case: Case, *arrays: Any) -> Iterator[Call]:
         plant, laps = _plant(), itertools.count()
         if not prepared:
-            _unused.append(
-                torch.empty(plant.get("unused bytes", 0), dtype=torch.uint8, device="cuda")
-            )
+            size = int(plant.get("unused bytes", 0))
+            _unused.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
         call: Any = real.prepare(case, *arrays)
         # In a cold run, the first set of buffers pays for all.
         extra = 0 if prepared else plant.get(f"{case.label} {name}", 0)

@@ -24,11 +24,14 @@ def report(folder, *arguments):
 
 
 @pytest.mark.usefixtures("folder")  # which skips without the commits
-def test_todays_example_shows_a_slowdown_and_its_repair():
-    steps = steps_of(report(ROOT / "example-history", "--changes", "--only=dega"), CCSD)
-    assert any(
-        c["blame"] == "commit" and c["undone_by"] for c in steps.values() if c["kind"] == "slower"
-    )
+def test_todays_example_blames_a_slowdown_on_the_first_commit_of_another_gpu():
+    changes = report(ROOT / "example-history", "--changes")
+    assert {(c["implementation"], c["blame"], c["unmeasured"]) for c in changes} == {
+        ("machmeter", "commit", 0)
+    }
+    steps = steps_of(changes, CCSD)
+    assert steps["ff692ab8"]["change"] == pytest.approx(0.247, abs=0.003)
+    assert steps["ff692ab8"]["undone_by"] == steps["4c8e80d3"]["commit"]
 
 
 def test_every_point_has_asvs_time_and_the_record_that_gave_it(folder):
