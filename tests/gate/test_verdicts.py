@@ -195,6 +195,21 @@ def test_the_stages_at_the_noise_of_a_real_gpu(factor, slower):
     assert sum(through_the_stages(base, head).status for _ in range(200)) == slower
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "same"), (1.03, "slower")])
+def test_a_row_that_wavers_between_timers_is_judged_by_one_of_them(factor, verdict):
+    chance = random.Random(0)
+
+    def process(time):
+        method, offset = chance.choice([("graph", 1), ("graph", 1), ("trace", 1.02)])
+        return side([time * offset * chance.gauss(1, 0.001)], method=method, time="now")[0]
+
+    gate, rows = Gate(Thresholds(), 5), [RowName("toy", ())]
+    found = [next(gate.decide(rows, lambda _: [(process(1), process(factor))])) for _ in range(20)]
+    verdicts = [finding.verdict for finding, _ in found]
+    assert {*verdicts} <= {verdict, "unsure"}
+    assert verdicts.count(verdict) >= 18
+
+
 def test_a_noisy_row_goes_on_while_it_is_probably_slower():
     noise = random.Random(0)
     base, head = (lambda f=f: f * noise.gauss(1, 0.023) for f in (1, 1.05))

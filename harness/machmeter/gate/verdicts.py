@@ -115,7 +115,9 @@ class Pair:
         finding = self.finding()
         unsure = finding is not None and finding.verdict == "unsure" and all(self._times)
         # More processes may come without a flag, but they cannot undo a change of conditions.
-        return unsure and not (self._changed("GPU", "timer", "versions") or self._reference_differs)
+        base, head = ({each.method for each in side} for side in self._timed)
+        is_lasting = self._changed("GPU", "versions") or self._reference_differs
+        return unsure and not (is_lasting or base.isdisjoint(head))
 
     def may_be_far_slower(self) -> bool:
         """Whether the head has more very slow processes than the base, though too few to tell."""
@@ -298,7 +300,7 @@ class Pair:
         """Each side's processes that gave a time, without disturbed ones if enough are left."""
         timed = [[each for each in side if each.seconds] for side in (self.base, self.head)]
         clean = list(map(_steady, timed))
-        return clean if min(map(len, clean)) >= FEWEST_PROCESSES else timed
+        return _by_one_timer(clean if _are_enough(clean) else timed)
 
     @cached_property
     def _levelled(self) -> Levelled:
@@ -367,6 +369,18 @@ class Pair:
             if len(values) > 1 and (name if name in ("GPU", "timer") else "versions") in kinds:
                 return f"the {name} changed: {' → '.join(values)}"
         return ""
+
+
+def _are_enough(sides: Sequence[Sequence[Record]]) -> bool:
+    return min(map(len, sides)) >= FEWEST_PROCESSES
+
+
+def _by_one_timer(sides: list[list[Record]]) -> list[list[Record]]:
+    """A call near a limit of the cross-check gets either timer, and does so at the base too."""
+    base, head = ({str(each.method) for each in side} for side in sides)
+    parts = [[[x for x in side if x.method == timer] for side in sides] for timer in sorted(base)]
+    best = max(parts, key=lambda part: min(map(len, part)), default=sides)
+    return best if head <= base and _are_enough(best) else sides
 
 
 def _steady(records: Sequence[Record]) -> list[Record]:
