@@ -28,7 +28,7 @@ from machmeter_benchmarks import overhead, plan_cache
 from machmeter import Implementation, Stage, measure, preload
 from machmeter.core import Call
 from machmeter.gate.stages import Gate
-from machmeter.gate.verdicts import Thresholds
+from machmeter.gate.thresholds import Thresholds
 from machmeter.results.clocks import at_one_pace
 from machmeter.results.record import Record
 from machmeter.results.rows import RowName

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from machmeter import Implementation, judge
 from machmeter.core import Method
 from machmeter.gate.stages import Gate
-from machmeter.gate.verdicts import Thresholds
+from machmeter.gate.thresholds import Thresholds
 from machmeter.results.clocks import Levelled, at_one_clock
 from machmeter.results.compare import variation
 from machmeter.results.record import Record

@@ -13,7 +13,8 @@ from machmeter.core.job import TEST
 from machmeter.gate import costs
 from machmeter.gate.stages import MOST_PROCESSES, Gate
 from machmeter.gate.summary import Summary
-from machmeter.gate.verdicts import Pair, Thresholds, parse_threshold
+from machmeter.gate.thresholds import Thresholds, parse_threshold
+from machmeter.gate.verdicts import Pair
 from machmeter.results.record import NO_CAUSE, Record, job_named
 from machmeter.results.rows import RowName
 

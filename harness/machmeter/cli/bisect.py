@@ -28,7 +28,7 @@ def bisect(
     from machmeter.gate import bisection, output
     from machmeter.gate.stages import Gate
     from machmeter.gate.summary import Summary
-    from machmeter.gate.verdicts import Thresholds
+    from machmeter.gate.thresholds import Thresholds
 
     thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)
     selection, repository = checked_patterns(patterns), Repository(conf := load_config())

@@ -43,7 +43,7 @@ def gate(
     """Measure BASE and HEAD side by side. Exit 1 if HEAD is slower, wrong or has lost a row."""
     from machmeter.gate import output
     from machmeter.gate.stages import Gate
-    from machmeter.gate.verdicts import Thresholds
+    from machmeter.gate.thresholds import Thresholds
 
     check_choice("format", style := style.lower(), output.FORMATS)
     thresholds = Thresholds.parse(threshold, host_threshold, enqueue_threshold, memory_threshold)

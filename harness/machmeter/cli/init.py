@@ -122,8 +122,8 @@ def _for_tests(tests: Sequence[Path], selection: Sequence[str]) -> Templates:
     if not importlib.util.find_spec("pytest"):
         raise BadInput("--tests needs pytest, which is not installed beside machmeter")
     from machmeter.core.files_of_tests import FilesOfTests
+    from machmeter.pytest_plugin.listing import list_tests
     from machmeter.pytest_plugin.sessions import Tests
-    from machmeter.pytest_plugin.suite import list_tests
 
     found = list_tests(Tests(FilesOfTests([Path.cwd()], paths), selection), paths).tests
     broken = [each for each in found if "::" not in each]

@@ -14,7 +14,8 @@ from machmeter.gate.output import line_for
 from machmeter.gate.packages import Package, Side
 from machmeter.gate.sides import both_sides, environments_of
 from machmeter.gate.summary import Summary
-from machmeter.gate.verdicts import FALSE_ALARMS, Pair, Thresholds, failure_in, is_absent
+from machmeter.gate.thresholds import Thresholds
+from machmeter.gate.verdicts import FALSE_ALARMS, Pair, failure_in, is_absent
 from machmeter.report.progress import Progress
 from machmeter.results.compare import FEWEST_PROCESSES
 from machmeter.results.record import Record, job_named

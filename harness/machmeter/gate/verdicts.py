@@ -1,14 +1,12 @@
 """Turns one row's records at two commits into a verdict."""
 
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 from machmeter.core import Method
-from machmeter.core.errors import BadInput
 from machmeter.core.flags import (
     ADVICE,
     DISTURBANCES,
@@ -22,13 +20,13 @@ from machmeter.core.flags import (
 )
 from machmeter.core.kernels import differences
 from machmeter.gate import costs
+from machmeter.gate.comparable import comparable
 from machmeter.gate.finding import Finding, Outcome
-from machmeter.results.clocks import Levelled, at_one_clock, is_steady
+from machmeter.gate.thresholds import Thresholds
+from machmeter.results.clocks import Levelled, at_one_clock
 from machmeter.results.compare import (
     DEVIATION_SECONDS,
     FEWEST_PROCESSES,
-    HOST_THRESHOLD,
-    THRESHOLD,
     Verdict,
     judge,
 )
@@ -43,22 +41,6 @@ TIMERS_DIFFER_SECONDS = 3e-6
 ONLY_AS_CHANGED = "the head passes the changed test, but not the base's version"
 
 
-class Thresholds(NamedTuple):
-    device: float = THRESHOLD
-    host: float = HOST_THRESHOLD
-    enqueue: float = 0.2
-    memory: float = 0.05
-
-    @classmethod
-    def parse(cls, device: str, host: str, enqueue: str, memory: str) -> "Thresholds":
-        return cls(
-            parse_threshold("--threshold", device),
-            parse_threshold("--host-threshold", host),
-            parse_threshold("--enqueue-threshold", enqueue),
-            parse_threshold("--memory-threshold", memory),
-        )
-
-
 def is_absent(records: Sequence[Record]) -> bool:
     return all(record.status == "skipped" for record in records)
 
@@ -69,14 +51,6 @@ def failure_in(records: Sequence[Record]) -> str:
         return ""
     untimed = [each for each in records if each.status != "ok" and TOO_LARGE not in each.flags]
     return min(untimed, key=lambda each: each.status != "wrong").message if untimed else ""
-
-
-def parse_threshold(option: str, text: str) -> float:
-    """Only a percentage is taken, since 0.5 could mean a half and 1.01 asv's factor."""
-    found = re.fullmatch(r"\s*(\d+(?:[.,]\d+)?|\.\d+)\s*%\s*", text)
-    if not found or not (value := float(found[1].replace(",", ".")) / 100):
-        raise BadInput(f"{option} must be a percentage above zero, such as 1.5%, and not {text!r}")
-    return value
 
 
 @dataclass(frozen=True)
@@ -297,10 +271,7 @@ class Pair:
 
     @cached_property
     def _timed(self) -> list[list[Record]]:
-        """Each side's processes that gave a time, without disturbed ones if enough are left."""
-        timed = [[each for each in side if each.seconds] for side in (self.base, self.head)]
-        clean = list(map(_steady, timed))
-        return _by_one_timer(clean if _are_enough(clean) else timed)
+        return comparable(self.base, self.head)
 
     @cached_property
     def _levelled(self) -> Levelled:
@@ -369,23 +340,6 @@ class Pair:
             if len(values) > 1 and (name if name in ("GPU", "timer") else "versions") in kinds:
                 return f"the {name} changed: {' → '.join(values)}"
         return ""
-
-
-def _are_enough(sides: Sequence[Sequence[Record]]) -> bool:
-    return min(map(len, sides)) >= FEWEST_PROCESSES
-
-
-def _by_one_timer(sides: list[list[Record]]) -> list[list[Record]]:
-    """A call near a limit of the cross-check gets either timer, and does so at the base too."""
-    base, head = ({str(each.method) for each in side} for side in sides)
-    parts = [[[x for x in side if x.method == timer] for side in sides] for timer in sorted(base)]
-    best = max(parts, key=lambda part: min(map(len, part)), default=sides)
-    return best if head <= base and _are_enough(best) else sides
-
-
-def _steady(records: Sequence[Record]) -> list[Record]:
-    best = min((each.pace_seconds or 0 for each in records), default=0)
-    return [each for each in records if is_steady(each, best)]
 
 
 def _disturbances(records: Sequence[Record]) -> list[str]:

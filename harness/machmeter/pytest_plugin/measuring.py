@@ -18,7 +18,7 @@ from machmeter.direct.checking import Check
 from machmeter.pytest_plugin import imports, timing
 from machmeter.pytest_plugin.options import options_of
 from machmeter.pytest_plugin.remembered import Remembered
-from machmeter.pytest_plugin.sessions import CUT_SHORT, OneTest, Outcome, Tests
+from machmeter.pytest_plugin.sessions import OneTest, Outcome, Tests
 from machmeter.results.record import Record, Status
 from machmeter.runner.attempt import Attempt, record_of
 from machmeter.runner.repeat import command_on_the_build
@@ -46,11 +46,7 @@ class Measuring(OneTest):
 
     def record(self, *, is_listed: bool, known: Outcome | None = None) -> Record:
         """A row that is not listed is the other commit's. One that is `known` is not run."""
-        is_there = (self._tests.root / self._job.file).exists()
-        is_cut_short = is_there and not known and self.run(self._job.file) in CUT_SHORT
-        outcome = self.outcome or known
-        if is_cut_short and not outcome:
-            outcome = Outcome("error", f"pytest stopped: {self.printed.strip()[-200:]}")
+        outcome = known or self.outcome()
         if self._record and not (outcome and (outcome.status != "skipped" or outcome.flags)):
             self.is_answered = True
             return replace(self._record, residue=self._record.residue or self._residue)

@@ -150,7 +150,7 @@ class Session:
 
 
 class OneTest(Session):
-    """Of the file that it is given, it runs one test."""
+    """Collects a test's whole file, since pytest cannot take every id as an argument."""
 
     def __init__(self, tests: Tests, test: str) -> None:
         super().__init__(tests)
@@ -165,12 +165,16 @@ class OneTest(Session):
         for item in items if config.pluginmanager.hasplugin("rerunfailures") else ():
             item.add_marker(pytest.mark.flaky(reruns=0), append=False)  # one wrong answer counts
 
-    @property
     def outcome(self) -> Outcome | None:
-        """Once the test is found, what became of its file's other classes does not matter."""
-        names = [self._test] if self._is_found else self.outcomes
-        own = (name for name in names if name in self.outcomes and self._test.startswith(name))
-        return next((self.outcomes[name] for name in own), None)
+        """Runs it. There is none if it passes, or is not there."""
+        file = self._test.partition("::")[0]
+        is_cut_short = (self._tests.root / file).exists() and self.run(file) in CUT_SHORT
+        # Once the test is found, what became of its file's other classes does not matter.
+        for name in [self._test] if self._is_found else self.outcomes:
+            if name in self.outcomes and self._test.startswith(name):
+                return self.outcomes[name]
+        why = f"pytest stopped: {self.printed.strip()[-200:]}"
+        return Outcome("error", why) if is_cut_short else None
 
 
 class Listing(Session):

@@ -6,7 +6,6 @@ import functools
 import importlib
 import inspect
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +20,14 @@ from machmeter.core.flags import FAILS_BASES_TEST, LACKS_FOR_BASES_TEST, NOT_IN_
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
-from machmeter.implementations.origins import real_origin_of
 from machmeter.pytest_plugin import imports, sessions, timing
+from machmeter.pytest_plugin.listing import (
+    LISTING_SECONDS,
+    Listed,
+    NoTests,
+    import_until_cuda,
+    list_tests,
+)
 from machmeter.pytest_plugin.measuring import Measuring
 from machmeter.pytest_plugin.remembered import Remembered
 from machmeter.pytest_plugin.versions import Copy, copy_of
@@ -34,23 +39,8 @@ from machmeter.runner.worker import isolated
 from machmeter.validation.report import Report
 
 OURS = "ours"
-LISTING_SECONDS = 1800
 BASES_TEST = "the base's version of a test"
 PASSED = sessions.Outcome("ok", "")
-
-
-class NoTests(BadInput):
-    pass
-
-
-class Listed(NamedTuple):
-    tests: Mapping[str, bool]
-    """For each id, whether its backward pass is wanted."""
-    lacks: Mapping[str, sessions.Outcome]
-    """These files of tests import something that the installed commit lacks."""
-    modules: Sequence[str]
-    """The other projects' modules that collection imported, while it set `variables`."""
-    variables: Mapping[str, str]
 
 
 class Version(NamedTuple):
@@ -129,7 +119,8 @@ class PytestSuite(Suite):
                 preload()
                 # A first backward pass imports this, and with it SymPy.
                 importlib.import_module("torch.fx.experimental.symbolic_shapes")
-                _import(isolated(functools.partial(_import, modules), LISTING_SECONDS))
+                trial = functools.partial(import_until_cuda, modules)
+                import_until_cuda(isolated(trial, LISTING_SECONDS))
 
     def around(self, job: Job, find: Find, attempt: Attempt) -> Record:
         record = self._measured(job, attempt)
@@ -157,14 +148,14 @@ class PytestSuite(Suite):
 
     def _held_to(self, bases: Version, record: Record) -> Record:
         """A test can be made laxer in countless ways, so the head must pass the base's too."""
-        test, file = timing.test_of(record.job.case), record.job.file
+        test = timing.test_of(record.job.case)
         if not (outcome := self._held.find(test)):
             outcome, may_differ = PASSED, OWN_TEST in record.flags or bases.copy.may_differ()
-            if may_differ and (bases.tests.root / file).exists():
+            if may_differ:
                 for each in [self._tests, self._own.tests] if self._own else [self._tests]:
                     imports.forget(each.files)
-                (session := sessions.OneTest(bases.tests, test)).run(file)
-                outcome, record = session.outcome or PASSED, replace(record, residue=BASES_TEST)
+                outcome = sessions.OneTest(bases.tests, test).outcome() or PASSED
+                record = replace(record, residue=BASES_TEST)
             self._held.add(test, outcome)
         if outcome.status == "error" or NOT_IN_COMMIT in outcome.flags:
             flag = FAILS_BASES_TEST if outcome.status == "error" else LACKS_FOR_BASES_TEST
@@ -211,41 +202,3 @@ class PytestSuite(Suite):
             if self._own:
                 return {t: x for t, x in self._list(self._own.tests).tests.items() if "::" in t}
         return {}
-
-
-def list_tests(tests: sessions.Tests, paths: Sequence[str]) -> Listed:
-    """Collection often starts CUDA, after which no worker could be forked, so it runs apart."""
-
-    def collect() -> Listed:
-        found = sessions.Listing(tests, paths)
-        if found.is_refused and not found.tests:
-            errors = [x for x in found.printed.splitlines() if x.startswith(("ERROR", "pytest:"))]
-            raise BadInput(f"pytest cannot collect {' '.join(paths)}: {' '.join(errors[-2:])}")
-        if not found.tests:
-            raise NoTests(
-                f"no selected test in {' '.join(paths)} calls machmeter.check. If one does so "
-                "indirectly, mark it with @pytest.mark.machmeter"
-            )
-        others = [
-            name
-            for name in found.modules
-            if "-packages/" in (origin := real_origin_of(sys.modules.get(name)))
-            if not origin.startswith(imports.commits_folder() or os.devnull)
-        ]
-        lacks = {name: each for name, each in found.outcomes.items() if NOT_IN_COMMIT in each.flags}
-        wanted = {test: options.backward for test, options in found.tests.items()}
-        return Listed(wanted, lacks, others, found.variables)
-
-    return isolated(collect, LISTING_SECONDS)
-
-
-def _import(modules: Sequence[str]) -> list[str]:
-    """Gives those that came before CUDA started. This is tried in a worker first."""
-    for count, name in enumerate(modules):
-        if name in sys.modules:  # most come with another, and asking about CUDA searches folders
-            continue
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
-        if cuda_has_started():
-            return list(modules[:count])
-    return list(modules)
