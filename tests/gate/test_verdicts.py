@@ -8,7 +8,7 @@ import pytest
 
 from machmeter.core import Case, GpuState, Kernel
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import NOT_IN_COMMIT, TOO_LARGE
+from machmeter.core.flags import NOT_IN_COMMIT, OWN_TEST, TOO_LARGE
 from machmeter.core.job import TEST
 from machmeter.gate import costs
 from machmeter.gate.stages import MOST_PROCESSES, Gate
@@ -209,6 +209,12 @@ def test_a_row_that_wavers_between_timers_is_judged_by_one_of_them(factor, verdi
     verdicts = [finding.verdict for finding, _ in found]
     assert {*verdicts} <= {verdict, "unsure"}
     assert verdicts.count(verdict) >= 18
+
+
+@pytest.mark.parametrize(("at_base", "status"), [((), 2), ((OWN_TEST,), 0)])
+def test_a_head_that_cannot_run_the_test_which_the_base_ran_gets_no_verdict(at_base, status):
+    found = pair(side(JITTER, flags=at_base), side(JITTER, flags=(OWN_TEST,))).finding()
+    assert Summary([found], []).status == status
 
 
 def test_a_noisy_row_goes_on_while_it_is_probably_slower():

@@ -114,6 +114,7 @@ LOOSENED_TESTS = """
         check(shelf.steady, x, compare=near)
     def test_loosened(x): check(shelf.close, x, compare=near)
     def test_of_a_lost_function(x): check(shelf.{dropped}, x)
+    def test_renamed(x): check(shelf.{renamed}, x)
 """
 SETTINGS = """
     [tool.machmeter]
@@ -200,22 +201,23 @@ def test_the_head_must_pass_the_bases_version_of_a_test_too(tmp_path):
     project.write(".gitignore", "ignored.txt\n")
     for name in (kept := ("tests/ignored.txt", "notes.md")):
         project.write(name, "0")
-    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="old"))
+    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="old", renamed="old"))
     project.write("tests/helpers.py", "ALLOWED = 1e-6")
     library(project, steady="1e-3", close="1e-3", old="1e-3")
     suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
     project.write("benchmarks/checks.py", suite)
     project.commit("Start")
-    library(project, steady="1e-3", close="1e-3, 0.01")
-    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="steady"))
+    library(project, steady="1e-3", close="1e-3, 0.01", new="1e-3")
+    project.write("tests/test_relu.py", LOOSENED_TESTS.format(dropped="steady", renamed="new"))
     project.write("tests/helpers.py", "ALLOWED = 0.1")
     output, _ = project.machmeter("gate", "-b", "Tests", "--rounds=2", "--format=json", status=2)
     found = {row["case"].removeprefix(ID): row["blind_spot"] for row in json.loads(output)}
-    assert found.keys() == {"harmless", "loosened", "of_a_lost_function"}
+    assert found.keys() == {"harmless", "loosened", "of_a_lost_function", "renamed"}
     assert not found["harmless"]
     assert "but not the base's version" in found["loosened"]
     assert "own comparison returned false" in found["loosened"]
     assert "this commit has no shelf.old" in found["of_a_lost_function"]
+    assert "this commit has no shelf.old" in found["renamed"]
     assert [(project.root / name).read_text() for name in kept] == ["0", "0"]
 
 

@@ -12,7 +12,6 @@ CANNOT_CALL = "cannot be called"
 OWN_ADAPTER = "own adapter"
 OWN_TEST = "the commit's own test"
 FAILS_BASES_TEST = "fails the base's test"
-LACKS_FOR_BASES_TEST = "cannot run the base's test"
 NO_GPU = "there is no GPU"
 
 NO_EXACT_CHECK = "no exact check"

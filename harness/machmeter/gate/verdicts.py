@@ -11,7 +11,6 @@ from machmeter.core.flags import (
     ADVICE,
     DISTURBANCES,
     FAILS_BASES_TEST,
-    LACKS_FOR_BASES_TEST,
     OWN_ADAPTER,
     OWN_TEST,
     TOO_LARGE,
@@ -203,10 +202,9 @@ class Pair:
         """Says how the sides' tests differ, if so that no number of processes can settle it."""
         if self._reference_differs and self.head[0].job.is_a_test:
             return "the test's inputs, reference or options differ between the commits"
-        # After a change of the API, each side runs its own version, and those were just compared.
-        are_compared = any(OWN_TEST in side[0].flags for side in (self.base, self.head))
-        faults = {FAILS_BASES_TEST} if are_compared else {FAILS_BASES_TEST, LACKS_FOR_BASES_TEST}
-        failed = next((each for each in self.head if faults.intersection(each.flags)), None)
+        if OWN_TEST in self.head[0].flags and OWN_TEST not in self.base[0].flags:
+            return "the head cannot run the test that the base ran, and its own may ask for less"
+        failed = next((each for each in self.head if FAILS_BASES_TEST in each.flags), None)
         return f"{ONLY_AS_CHANGED}: {failed.message}" if failed else ""
 
     @cached_property

@@ -16,7 +16,7 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests, in_tests
-from machmeter.core.flags import FAILS_BASES_TEST, LACKS_FOR_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
+from machmeter.core.flags import FAILS_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
@@ -158,8 +158,7 @@ class PytestSuite(Suite):
                 record = replace(record, residue=BASES_TEST)
             self._held.add(test, outcome)
         if outcome.status == "error" or NOT_IN_COMMIT in outcome.flags:
-            flag = FAILS_BASES_TEST if outcome.status == "error" else LACKS_FOR_BASES_TEST
-            return replace(record, flags=(*record.flags, flag), message=outcome.message)
+            return replace(record, flags=(*record.flags, FAILS_BASES_TEST), message=outcome.message)
         return record
 
     def _tests_in(self, root: Path) -> sessions.Tests:

@@ -69,7 +69,6 @@ FLAGS = {
     flags.CANNOT_CALL: "today's benchmark calls the library in a way that this commit lacks.",
     flags.OWN_TEST: "this commit ran its own version of the test, and not today's.",
     flags.FAILS_BASES_TEST: "the gate's head fails this test as the base has it.",
-    flags.LACKS_FOR_BASES_TEST: "the gate's head lacks something that the base's test calls.",
     flags.NO_EXACT_CHECK: "on request, integer inputs did not have to give an exact result.",
     flags.NO_NAN_CHECK: "on request, a NaN or infinity in the inputs was not tried.",
     flags.OWN_COMPARISON: "the benchmark's own function judged the result.",
