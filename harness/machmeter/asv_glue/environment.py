@@ -171,7 +171,9 @@ class SharedVirtualenv(Virtualenv):
             clean_checkout(Path(self._build_root))
             keep_links_within(Path(self._build_root), self._tree)
 
-    def installed(self, method: str | None = None, **of_a_gate: Any) -> Installed:
+    def installed(
+        self, method: str | None = None, *, prefers_own: bool = False, base: str = ""
+    ) -> Installed:
         show = ["-S", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
         output = self.run(show, env=os.environ | self.env_vars, dots=False)
         # A set, as of a test's parameters, must have the same order at every commit.
@@ -183,7 +185,8 @@ class SharedVirtualenv(Virtualenv):
             installed=leftovers.installed_since(self._site_packages),
             other_copies=leftovers.other_copies(self._site_packages, sys.path[1:]),
             of_dependencies=leftovers.of_dependencies(self._site_packages),
-            **of_a_gate,
+            prefers_own=prefers_own,
+            base=base,
         )
         if commit := variables.get("ASV_COMMIT"):
             places = with_own_benchmarks(places, Path(self._build_root), commit)

@@ -25,6 +25,7 @@ from machmeter.core.errors import BadInput
 from machmeter.core.text import printable_lines
 from machmeter.gate.packages import Package, Side, commit_of
 from machmeter.gate.verdicts import LARGE
+from machmeter.results.commits import Commit
 from machmeter.results.compare import FEWEST_PROCESSES
 from machmeter.results.record import NO_CAUSE, Record, now
 from machmeter.results.rows import RowName
@@ -122,16 +123,18 @@ def both_sides(
     print(f"machmeter: installing {base.short} and {head.short}", file=sys.stderr, flush=True)
     with ExitStack() as undo:
         installers = []
-        for side, is_head in ((base, False), (head, True)):
-            folder = Path(conf.env_dir, HEADS_FOLDER * is_head)
-            against = commit_of(base) if is_head else None
-            places = {"prefers_own": own_adapters, "base": against.hash if against else ""}
+        for side, folder, its_base in (
+            (base, Path(conf.env_dir), None),
+            (head, Path(conf.env_dir, HEADS_FOLDER), commit_of(base)),
+        ):
             take_turn(folder.resolve())
             (settings := copy.copy(conf)).env_dir = str(folder)
             if isinstance(side, Package):  # what it needs must not stay for the next commit
                 settings.env_dir = undo.enter_context(tempfile.TemporaryDirectory(dir=folder))
             logged = folder / "install.log"
-            install = functools.partial(_install, settings, environment, side, places, logged)
+            install = functools.partial(
+                _install, settings, environment, side, own_adapters, its_base, logged
+            )
             installers.append(undo.enter_context(closing(Worker(install))))
 
         def started(installer: Worker[Installed | Unbuilt]) -> Client | Unbuilt:
@@ -146,7 +149,7 @@ def both_sides(
 
 
 def _install(
-    conf: Any, environment: str, side: Side, places: dict[str, Any], logged: Path
+    conf: Any, environment: str, side: Side, own_adapters: bool, base: Commit | None, logged: Path
 ) -> Installed | Unbuilt:
     with logged.open("w", encoding="utf-8") as file, redirect_stdout(file):
         log.enable()
@@ -159,7 +162,9 @@ def _install(
                 env.install_package(side.short, side.name, repo, commit)
             else:
                 env.install_project(conf, repo, commit)
-            installed: Installed = env.installed(**places)
+            installed: Installed = env.installed(
+                prefers_own=own_adapters, base=base.hash if base else ""
+            )
             return installed
         except BuildFailed as error:
             return Unbuilt(error.cause, logged)

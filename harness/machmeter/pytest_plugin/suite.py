@@ -150,10 +150,11 @@ class PytestSuite(Suite):
         """A test can be made laxer in countless ways, so the head must pass the base's too."""
         test = timing.test_of(record.job.case)
         if not (outcome := self._held.find(test)):
-            outcome, may_differ = PASSED, OWN_TEST in record.flags or bases.copy.may_differ()
-            if may_differ:
-                for each in [self._tests, self._own.tests] if self._own else [self._tests]:
-                    imports.forget(each.files)
+            outcome = PASSED
+            if OWN_TEST in record.flags or bases.copy.may_differ():
+                imports.forget(self._tests.files)
+                if self._own:
+                    imports.forget(self._own.tests.files)
                 outcome = sessions.OneTest(bases.tests, test).outcome() or PASSED
                 record = replace(record, residue=BASES_TEST)
             self._held.add(test, outcome)

@@ -25,7 +25,8 @@ class Copy(NamedTuple):
     def may_differ(self) -> bool:
         """Whether the test that has just run could depend on any of those."""
         loaded = {origin_of(each).rpartition("/")[2] for each in list(sys.modules.values())}
-        return any(x.suffix != ".py" or x.name in {*loaded, "conftest.py"} for x in self.changed)
+        loaded.add("conftest.py")  # one that the checkout has lost is never loaded
+        return any(each.suffix != ".py" or each.name in loaded for each in self.changed)
 
 
 def copy_of(tests: FilesOfTests, commit: str, folder: Path) -> Copy | None:
