@@ -33,6 +33,7 @@ SUITES = {name: each() for name, each in suites().items() if re.search(catalogue
 GATES_ROWS = r"planted\.(MatmulHot.*(float16|tf32).*machmeter|CopyCold|ContractionCold.*machmeter)"
 Row = Sequence[str]  # the class, the case and the implementation
 Times = dict[str, tuple[float, float]]  # each row's seconds, and the SMs' clock
+UNUSED = {"unused bytes": 37_000_000.0}
 CLOSE = 0.005
 ONE_CLOCK_MHZ = 10  # its steps are of 15
 
@@ -87,10 +88,12 @@ def figures(folder: Path) -> Iterator[tuple[str, str]]:
     ratios = [runs[1][row] / runs[0][row] for row in runs[0].keys() & runs[1].keys()]
     yield "device rows that repeat within 0.5%", _share([abs(x - 1) <= CLOSE for x in ratios])
 
-    unused = {"unused bytes": 37_000_000.0}
-    yield "the gate on an unused allocation", step("allocating", lambda: gate(clone, unused))
-    slowed = planted_suite.SLOWED | step("spin", lambda: isolated(planted_suite.calibrate_spin, 60))
-    yield "the gate with two rows slowed", step("slowed", lambda: gate(clone, slowed))
+    spin = step("spin", lambda: isolated(planted_suite.calibrate_spin, 60))
+    plants = {"an unused allocation": UNUSED, "two rows slowed": planted_suite.SLOWED | spin}
+    for title, plant in plants.items():
+        for when in ("with the head's build", "once both sides are built"):
+            name = f"the gate on {title}, {when}"
+            yield name, step(name, functools.partial(gate, clone, plant))
 
     shuffled = step("shuffled", shuffled_times)
     alone = step("alone", lambda: graph_times([row.split() for row in shuffled], each_alone=True))
