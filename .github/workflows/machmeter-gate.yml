@@ -9,10 +9,10 @@ on:
   workflow_call:
     inputs:
       head-wheel:
-        description: An artifact with one wheel, built from the pull request's head.
+        description: An artifact with one wheel, built from GitHub's merge commit.
         type: string
       base-wheel:
-        description: An artifact with one wheel, built from where the head left the base.
+        description: An artifact with one wheel, built from that commit's first parent.
         type: string
 
 permissions:
@@ -40,13 +40,14 @@ jobs:
     needs: approval
     runs-on: [self-hosted, gpu]
     timeout-minutes: 120
+    # GitHub's merge commit is what would land. A branch itself may lack what the base's tests need.
     env:
-      BASE: ${{ github.event.pull_request.base.sha }}
-      HEAD: ${{ github.event.pull_request.head.sha }}
+      BASE: ${{ github.sha }}^1
+      HEAD: ${{ github.sha }}
     steps:
       - uses: actions/checkout@v6
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
+          ref: ${{ github.sha }}
           fetch-depth: 0
           persist-credentials: false
       # Only the project is built from HEAD. The pull request that adds the gate brings its own.
@@ -76,8 +77,7 @@ jobs:
           BASE_WHEEL: ${{ inputs.base-wheel }}
           HEAD_WHEEL: ${{ inputs.head-wheel }}
         run: |
-          base=$(git merge-base "$BASE" "$HEAD")
-          sides=("$base" "$HEAD")
+          sides=("$BASE" "$HEAD")
           [ -z "$BASE_WHEEL" ] || sides=("$RUNNER_TEMP"/base/*.whl "$HEAD")
           [ -z "$HEAD_WHEEL" ] || sides=("${sides[0]}" "$RUNNER_TEMP"/head/*.whl)
           machmeter gate --summary "$GITHUB_STEP_SUMMARY" "${sides[@]}"

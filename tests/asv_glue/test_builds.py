@@ -436,3 +436,8 @@ def test_the_compilers_first_error_is_found_among_pips_lines(line):
     ]
     error = util.ProcessError(["pip"], 1, "", "\n".join(f"      {each}" for each in printed))
     assert BuildFailed(error, "/checkout").cause == line
+
+
+def test_a_build_script_that_exits_with_a_message_is_quoted():
+    printed = "[1 lines of output]\n  no nvcc\n  [end of output]\nhint: See above for details."
+    assert BuildFailed(util.ProcessError(["pip"], 1, "", printed), "/checkout").cause == "no nvcc"

@@ -110,17 +110,19 @@ def test_the_gate_takes_the_bases_benchmarks_unless_the_pull_request_adds_it(
 def test_only_a_pass_of_the_gate_passes_the_check(tmp_path, status):
     job = GATE["jobs"]["gate"]
     assert not any("continue-on-error" in each for each in (job, *job["steps"]))
-    script = f"git() {{ :; }}; machmeter() {{ return {status}; }}\n{job['steps'][-1]['run']}"
+    script = f"machmeter() {{ return {status}; }}\n{job['steps'][-1]['run']}"
     assert shell(tmp_path, script).returncode == status
 
 
 @pytest.mark.parametrize(
     ("wheels", "sides"),
-    [("", "fork tip"), ("HEAD", "fork ./head/b.whl"), ("BASE HEAD", "./base/a.whl ./head/b.whl")],
+    [("", "tip^1 tip"), ("HEAD", "tip^1 ./head/b.whl"), ("BASE HEAD", "./base/a.whl ./head/b.whl")],
 )
 def test_a_wheel_from_an_earlier_job_takes_its_commits_place(tmp_path, wheels, sides):
     made = "mkdir base head; touch base/a.whl head/b.whl"
-    stand_ins = 'git() { echo fork; }; machmeter() { echo "${@:4}"; }'
-    script = f"{made}; {stand_ins}\n{GATE['jobs']['gate']['steps'][-1]['run']}"
+    stand_in = 'machmeter() { echo "${@:4}"; }'
+    script = f"{made}; {stand_in}\n{GATE['jobs']['gate']['steps'][-1]['run']}"
     given = {f"{side}_WHEEL": "artifact" for side in wheels.split()}
-    assert shell(tmp_path, script, HEAD="tip", RUNNER_TEMP=".", **given).stdout == f"{sides}\n"
+    for name, value in GATE["jobs"]["gate"]["env"].items():
+        given[name] = value.replace("${{ github.sha }}", "tip")
+    assert shell(tmp_path, script, RUNNER_TEMP=".", **given).stdout == f"{sides}\n"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asv_project import SCRIPTED, Project, scripted_kernel
-from machmeter.gate.bisection import bisect
+from machmeter.gate.bisection import Culprit, bisect, left_unexplained, parts_of
 from machmeter.gate.finding import Finding
 from machmeter.gate.summary import Summary
 from machmeter.results.commits import Commit
@@ -18,6 +18,7 @@ STATES = {
     "slower": dict(verdict="slower", head_seconds=2),
     "wrong": dict(verdict="wrong", head_seconds=None, head_status="wrong"),
     "more host time": dict(verdict="same", head_seconds=1, host_verdict="more"),
+    "hidden": dict(verdict="unsure", head_seconds=1, blind_spot="another test"),
     "unbuildable": dict(verdict="wrong", head_seconds=None, head_status="error"),
 }
 
@@ -56,6 +57,29 @@ def test_a_commit_that_does_not_have_the_wrong_row_yet_is_good():
 
     commits = [Commit(str(n), "") for n in range(8)]
     assert bisect(commits, summary("wrong"), judge).commits == [commits[5]]
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_a_range_is_judged_in_parts_where_a_test_has_changed(changed, slowed):
+    def gate(base, head, patterns):
+        within = range(int(base.hash) + 1, int(head.hash) + 1)
+        return summary("hidden" if changed in within else "slower" if slowed in within else "same")
+
+    parts = list(parts_of([Commit(str(n), "") for n in range(41)], [], gate))
+    verdicts = {
+        int(each.hash): part.summary.findings[0].verdict
+        for part in parts
+        for each in part.commits[1:]
+    }
+    assert [n for n, verdict in verdicts.items() if verdict == "unsure"] == [changed]
+    assert [*verdicts] == [*range(1, 41)]
+    assert verdicts[slowed] == "slower" or slowed == changed
+    assert len(parts) <= 7
+
+
+def test_a_fault_that_the_culprit_lacks_is_left_unexplained():
+    assert left_unexplained(summary("slower"), Culprit([], summary("wrong")))
+    assert not left_unexplained(summary("slower"), Culprit([], summary("slower")))
 
 
 @pytest.fixture(scope="module")

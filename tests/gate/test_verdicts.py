@@ -8,7 +8,7 @@ import pytest
 
 from machmeter.core import Case, GpuState, Kernel
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import NOT_IN_COMMIT, OWN_TEST, TOO_LARGE
+from machmeter.core.flags import BASES_TEST, NOT_IN_COMMIT, OWN_TEST, TOO_LARGE
 from machmeter.core.job import TEST
 from machmeter.gate import costs
 from machmeter.gate.stages import MOST_PROCESSES, Gate
@@ -211,10 +211,20 @@ def test_a_row_that_wavers_between_timers_is_judged_by_one_of_them(factor, verdi
     assert verdicts.count(verdict) >= 18
 
 
-@pytest.mark.parametrize(("at_base", "status"), [((), 2), ((OWN_TEST,), 0)])
-def test_a_head_that_cannot_run_the_test_which_the_base_ran_gets_no_verdict(at_base, status):
-    found = pair(side(JITTER, flags=at_base), side(JITTER, flags=(OWN_TEST,))).finding()
+@pytest.mark.parametrize(
+    ("at_base", "at_head", "status"),
+    [("", OWN_TEST, 2), (OWN_TEST, "", 2), (OWN_TEST, OWN_TEST, 2), (BASES_TEST, BASES_TEST, 0)],
+)
+def test_the_times_of_two_versions_of_a_test_are_never_compared(at_base, at_head, status):
+    found = pair(side(JITTER, flags=(at_base,)), side(JITTER, flags=(at_head,))).finding()
     assert Summary([found], []).status == status
+
+
+@pytest.mark.parametrize(("is_packaged", "status"), [(False, 0), (True, 2)])
+def test_rows_that_are_all_new_since_a_package_are_no_verdict(is_packaged, status):
+    new = replace(pair(side(JITTER), side(JITTER)).finding(), verdict="new")
+    found = Summary([new], [], base_is_packaged=is_packaged)
+    assert (found.status, bool(found.caveats)) == (status, is_packaged)
 
 
 def test_a_noisy_row_goes_on_while_it_is_probably_slower():

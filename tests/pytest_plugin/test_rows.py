@@ -96,10 +96,8 @@ MORE_TESTS = """
     import functools, torch, machmeter, shelf
     from helpers import plain
     check = functools.partial(machmeter.check, skip=["layouts", "sizes"])
-    def test_kept(x): check(shelf.steady, x, reference=lambda x: plain(x))
-    def test_resized(x): check(shelf.steady, x[:, :4], reference=plain)
-    def test_redefined(x): check(shelf.steady, x, reference=functools.partial(plain, least=0))
-    def test_laxer(x): check(shelf.steady, x, reference=plain, fixed=())
+    def test_resized(x): check(shelf.steady, x[:, : 4 + hasattr(shelf, "later")], reference=plain)
+    def test_opts_in(x): check(lambda x: shelf.slows(x), x, reference=plain)
 """
 LOOSENED_TESTS = """
     import pathlib, torch, machmeter, shelf, helpers
@@ -150,22 +148,25 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     project = project_in(tmp_path)
     project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
     leaves = "    def test_leaves(x): same(shelf.steady, x)"
-    keyword = "    def test_keyword(x): same(lambda x: shelf.steady(x{}), x)\n"
-    project.write("qa/test_relu.py", TESTS + keyword.format("") + leaves)
+    changing = (
+        "    def test_keyword(x): same(lambda x: shelf.steady(x{0}), x)\n"
+        "    def test_mended(x): same(shelf.{1}, x)\n"
+    )
+    regression = "    def test_regression(x): same(shelf.mended, x)\n"
+    library(project, steady="1e-3", slows="1e-3", mended="1e-3, 0.1")
+    project.write("qa/test_relu.py", TESTS + changing.format("", "slows") + leaves)
     project.write("qa/test_more.py", MORE_TESTS)
     project.write("qa/helpers.py", "def plain(x, least=0): return x.clamp(min=least)")
     output, _ = project.machmeter("init", "--tests", "qa")
-    assert "Tests with a check: 8." in output
+    assert "Tests with a check: 7." in output
     (project.root / "benchmarks/ceilings.py").unlink()
     project.commit("Start")
-    library(project, steady="1e-3", slows="1.03e-3")
+    library(project, steady="1e-3", slows="1.03e-3", mended="1e-3", later="0")
     kernels = project.root / "shelf/t_test.py"
     kernels.write_text(kernels.read_text().replace("relu(x)", "relu(x, fast=False)"))
     project.write("shelf/fresh.py", "from shelf import steady")
-    project.write("qa/test_relu.py", TESTS + keyword.format(", fast=True"))
-    more = MORE_TESTS.replace(":4", ":6").replace("least=0", "least=0.0").replace(
-        "fixed=()", "fixed=['x']"
-    ) + (
+    project.write("qa/test_relu.py", TESTS + changing.format(", fast=True", "mended") + regression)
+    more = MORE_TESTS.replace("shelf.slows(x)", "fresh.steady(x)") + (
         "    from shelf import fresh\n"
         "    def test_arrives(x): check(fresh.steady, x, reference=plain)\n"
         "    def test_typo(x): check(shelf.stedy, x, reference=plain)\n"
@@ -179,15 +180,15 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
         "qa/test_relu relu[<steady>]": ("same", False),
         "qa/test_relu relu[<slows>]": ("slower", False),
         "qa/test_relu keyword": ("same", False),
-        "qa/test_more kept": ("same", False),
         "qa/test_more resized": ("unsure", True),
-        "qa/test_more redefined": ("unsure", True),
-        "qa/test_more laxer": ("unsure", True),
+        "qa/test_more opts_in": ("slower", False),
+        "qa/test_relu mended": ("slower", False),
+        "qa/test_relu regression": ("new", False),
         "qa/test_more arrives": ("new", False),
         "qa/test_relu leaves": ("gone", False),
     }
     assert found["qa/test_relu relu[<slows>]"]["change"] == pytest.approx(0.03)
-    assert "the base ran its own version" in found["qa/test_more kept"]["note"]
+    assert "timed by the base's version" in found["qa/test_more opts_in"]["note"]
     assert "cannot import name 'fresh'" in found["qa/test_more arrives"]["note"]
     assert "qa/test_more.py::test_typo: this commit has no shelf.stedy" in log
     assert ": qa/test_more.py, qa/test_relu.py\n" in log

@@ -19,6 +19,7 @@ FIRST_OF = (
     r"^(?!subprocess\.)[\w.]*(Error|Exception): .+",
     r"^(?i:error): (?!subprocess-exited|metadata-generation|Failed (to )?build).+",
     r"^fatal: .+",  # git
+    r"^.+(?=\n\[end of output\])",  # what a script under pip said last, as with sys.exit("no nvcc")
 )
 CAUSES: dict[tuple[str, str], str] = {}  # by commit and environment, to be stored with the results
 _said: set[str] = set()

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PathDistribution
@@ -82,7 +83,10 @@ class SharedVirtualenv(Virtualenv):
             raise environment.EnvironmentUnavailable(
                 f"Python {python} cannot use the packages of {PYTHON_VERSION}, which runs asv"
             )
-        super().__init__(conf, python, *arguments)
+        try:
+            super().__init__(conf, python, *arguments)
+        except tomllib.TOMLDecodeError as error:  # asv reads the checkout's
+            raise util.UserError(f"pyproject.toml cannot be read: {error}") from None
         self._conf, self._has_installed = conf, False
         self._executable, self._project_name = sys.executable, canonicalize_name(conf.project)
         self.results_dir, self.launch_method = Path(conf.results_dir).resolve(), conf.launch_method

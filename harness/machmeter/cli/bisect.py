@@ -1,6 +1,8 @@
 """`machmeter bisect` finds the commit that made a row slower or wrong."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -38,22 +40,34 @@ def bisect(
     if first == last or repository.fork_point(first, last) != first:
         raise BadInput(f"{good} must be an ancestor of {bad}")
 
-    def judge(commit: Commit, rows: Sequence[str]) -> Summary:
-        return Gate(thresholds, rounds, strict=True).run(conf, first, commit, rows)
+    def gate(base: Commit, head: Commit, rows: Sequence[str]) -> Summary:
+        return Gate(thresholds, rounds, strict=True).run(conf, base, head, rows)
 
-    at_last = judge(last, selection)
-    blocking = [each for each in at_last.findings if each.faults]
-    if all(each.base_seconds is None and each.verdict != "unbuilt" for each in blocking):
-        print(output.render("table", first, last, at_last))
+    commits, doubts = [first, *repository.commits(f"{first.hash}..{last.hash}")[::-1]], []
+    for (base, *later), at_last in bisection.parts_of(commits, selection, gate):
+        blocking = [each for each in at_last.findings if each.faults]
+        if any(each.base_seconds or each.verdict == "unbuilt" for each in blocking):
+            break
+        print(output.render("table", base, later[-1], replace(at_last, strict=not at_last.gap)))
         if blocking:
-            raise BadInput(f"{good} does not run those rows either; start from an earlier commit")
+            raise BadInput(
+                f"{base.short} does not run those rows either; start from an earlier commit"
+            )
         if at_last.status or any(each.verdict == "new" for each in at_last.findings):
-            raise BadInput(at_last.gap or f"{bad} cannot be told apart from {good}")
+            why = f": {at_last.gap}" * bool(at_last.gap)
+            doubts.append(f"{later[-1].short} cannot be told apart from {base.short}{why}")
+    else:
+        if doubts:
+            raise BadInput(doubts[0])
         print(f"{printable(bad)} is neither slower nor wrong, so there is nothing to find.")
         return
-    commits = repository.commits(f"{first.hash}..{last.hash}")[::-1]
-    culprit = bisection.bisect(commits, at_last, judge)
-    print(output.render("table", first, culprit.commits[-1], culprit.summary))
+    culprit = bisection.bisect(later, at_last, functools.partial(gate, base))
+    print(output.render("table", base, culprit.commits[-1], culprit.summary))
+    for doubt in doubts:
+        print(printable(f"Earlier in the range, {doubt}"))
+    for each in bisection.left_unexplained(at_last, culprit):
+        row = f"{each.benchmark} {each.case} {each.implementation}"
+        print(printable(f"{row} also fails at {later[-1].short}; bisect it alone, with -b."))
     if culprit.commits[1:]:
         print("\nThe first bad commit is one of these. All but the last could not be judged:")
     else:

@@ -11,6 +11,7 @@ NOT_IN_COMMIT = "not in this commit"
 CANNOT_CALL = "cannot be called"
 OWN_ADAPTER = "own adapter"
 OWN_TEST = "the commit's own test"
+BASES_TEST = "the base's test"
 FAILS_BASES_TEST = "fails the base's test"
 NO_GPU = "there is no GPU"
 

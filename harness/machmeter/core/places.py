@@ -28,7 +28,7 @@ class Places(NamedTuple):
     prefers_own: bool = False
     """It is a side of a gate whose two sides have different benchmarks."""
     base: str = ""
-    """It is the head of a gate, whose base is this commit."""
+    """It is a side of a gate, whose base is this commit."""
 
     @staticmethod
     def given() -> "Places | None":

@@ -1,9 +1,9 @@
 """Finds the first commit at which the gate blocks in the way that it does at the last."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from machmeter.gate.finding import Finding
 from machmeter.gate.summary import Summary
@@ -11,6 +11,7 @@ from machmeter.results.commits import Commit
 from machmeter.results.rows import SUFFIX
 
 Judge = Callable[[Commit, Sequence[str]], Summary]  # one commit against the good one
+Compare = Callable[[Commit, Commit, Sequence[str]], Summary]  # a base, a head and the patterns
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,31 @@ class Culprit:
     """The fault came with one of these. The last has it, and the others could not be judged."""
     summary: Summary
     """This is the gate's verdict on the last."""
+
+
+class Part(NamedTuple):
+    commits: Sequence[Commit]
+    summary: Summary
+    """This is the gate's verdict on the last against the first."""
+
+
+def parts_of(commits: Sequence[Commit], patterns: Sequence[str], gate: Compare) -> Iterator[Part]:
+    """Where a test or a reference has changed, the ends cannot be compared, but halves may be."""
+    summary = gate(commits[0], commits[-1], patterns)
+    is_hidden = any(each.blind_spot for each in summary.findings) and not summary.unbuilt
+    if len(commits) == 2 or not is_hidden or any(each.faults for each in summary.findings):
+        yield Part(commits, summary)
+        return
+    middle = len(commits) // 2
+    print(f"machmeter: {summary.gap}. Dividing at {commits[middle].short}", file=sys.stderr)
+    yield from parts_of(commits[: middle + 1], patterns, gate)
+    yield from parts_of(commits[middle:], patterns, gate)
+
+
+def left_unexplained(at_last: Summary, culprit: Culprit) -> list[Finding]:
+    """These rows block at the last commit for a reason that the culprit did not bring."""
+    explained = {_row(each): each.faults for each in culprit.summary.findings}
+    return [each for each in at_last.findings if each.faults - explained.get(_row(each), set())]
 
 
 def bisect(commits: Sequence[Commit], at_last: Summary, judge: Judge) -> Culprit:

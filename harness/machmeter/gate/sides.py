@@ -22,6 +22,7 @@ from machmeter.asv_glue.build_errors import BuildFailed, first_error
 from machmeter.asv_glue.project import load_plugins, take_turn
 from machmeter.core import Job
 from machmeter.core.errors import BadInput
+from machmeter.core.flags import FAILS_BASES_TEST, OWN_TEST
 from machmeter.core.text import printable_lines
 from machmeter.gate.packages import Package, Side, commit_of
 from machmeter.gate.verdicts import LARGE
@@ -34,6 +35,7 @@ from machmeter.runner.worker import Worker
 
 HEADS_FOLDER = "head"  # within env_dir, for the head's environments
 LONGEST_INSTALL_SECONDS = 7 * 24 * 3600  # asv applies the project's install_timeout
+Pairs = dict[RowName, tuple[Record, Record]]  # the base's and the head's
 
 
 class Unbuilt(NamedTuple):
@@ -48,6 +50,8 @@ class Sides:
         self.unbuilt = [each if isinstance(each, Unbuilt) else None for each in (base, head)]
         self._sides = [each if isinstance(each, Client) else None for each in (base, head)]
         self._rounds, self._has_packages, self._may_be_biased = 0, packages, set[RowName]()
+        self._as_at_base: dict[RowName, bool] = {}
+        """A row's first round settles whether both sides run the base's version of its test."""
         self.versions: list[dict[str, str]] = [{}, {}]
         """A side may be meant to bring other libraries, so they are kept here, to be named."""
 
@@ -68,18 +72,30 @@ class Sides:
     def round(self, rows: Sequence[RowName]) -> Iterator[tuple[Record, Record]]:
         """Each side runs the rows in a new worker. They take turns to go first, against drift."""
         self._rounds += 1
-        order = (1, 0) if self._rounds % 2 else (0, 1)
         if self._rounds > FEWEST_PROCESSES and self._may_be_biased.intersection(rows):
             self._import_again()
         with ExitStack() as together:
             for side in filter(None, self._sides):
                 together.enter_context(side.preparing(rows))
+        pairs = self._measure_both(rows)
+        pairs |= self._try_the_bases_tests(pairs)
+        self._may_be_biased |= {row for row, pair in pairs.items() if _are_close(*pair)}
+        return iter(pairs.values())
+
+    def _measure_both(self, rows: Sequence[RowName]) -> Pairs:
+        order = (1, 0) if self._rounds % 2 else (0, 1)
         records = {place: self._measure(place, rows) for place in order}
-        pairs = list(zip(records[0], records[1], strict=True))
-        self._may_be_biased |= {
-            RowName.of(one.job.key) for one, other in pairs if _are_close(one, other)
-        }
-        return iter(pairs)
+        return dict(zip(rows, zip(records[0], records[1], strict=True), strict=True))
+
+    def _try_the_bases_tests(self, pairs: Pairs) -> Pairs:
+        """Two versions of a test may make different calls, so their times are never compared."""
+        first = {x: _needs_the_bases_test(*pairs[x]) for x in pairs if x not in self._as_at_base}
+        self._as_at_base |= first
+        rows = [row for row, is_needed in first.items() if is_needed]
+        again = self._measure_both(rows) if rows else {}
+        for row, (base, head) in again.items():
+            self._as_at_base[row] = base.status == "ok" and head.status in ("ok", "wrong")
+        return {row: pair for row, pair in again.items() if self._as_at_base[row]}
 
     def _import_again(self) -> None:
         """All of a side's workers inherit one layout of memory, which moves host times by 3%."""
@@ -88,7 +104,8 @@ class Sides:
                 step(side)
 
     def _measure(self, place: int, rows: Sequence[RowName]) -> list[Record]:
-        records = dict(side.run(rows)) if (side := self._sides[place]) else {}
+        as_at_base = [row for row in rows if self._as_at_base.get(row)]
+        records = dict(side.run(rows, as_at_base)) if (side := self._sides[place]) else {}
         for record in records.values():
             record.time = now()
             self.versions[place] = {**record.versions, **record.fetched}
@@ -98,6 +115,13 @@ class Sides:
             side.rest()  # the other needs the GPU to itself
         failed = functools.partial(Record, status="error", message=NO_CAUSE)
         return [records.get(row) or failed(job=job) for row in rows if (job := self.rows[row])]
+
+
+def _needs_the_bases_test(base: Record, head: Record) -> bool:
+    """Whether the head passes both versions of a test, and today's has not timed both sides."""
+    if not (head.job.is_a_test and head.status == "ok" and FAILS_BASES_TEST not in head.flags):
+        return False
+    return base.has_failed or (base.status == "ok" and OWN_TEST in (*base.flags, *head.flags))
 
 
 def _are_close(one: Record, other: Record) -> bool:
@@ -110,7 +134,7 @@ def environments_of(conf: Any) -> list[str]:
     try:
         found = list(get_environments(load_plugins(conf), None))
     except (util.UserError, RuntimeError, ImportError) as error:
-        raise BadInput(f"asv.conf.json: {error}") from None
+        raise BadInput(f"asv cannot set up what asv.conf.json asks for: {error}") from None
     if not found or any(each.tool_name != "shared-virtualenv" for each in found):
         raise BadInput("asv.conf.json: the gate needs a shared-virtualenv, as `init` sets up")
     return sorted(each.name for each in found)
@@ -123,17 +147,14 @@ def both_sides(
     print(f"machmeter: installing {base.short} and {head.short}", file=sys.stderr, flush=True)
     with ExitStack() as undo:
         installers = []
-        for side, folder, its_base in (
-            (base, Path(conf.env_dir), None),
-            (head, Path(conf.env_dir, HEADS_FOLDER), commit_of(base)),
-        ):
+        for side, folder in ((base, Path(conf.env_dir)), (head, Path(conf.env_dir, HEADS_FOLDER))):
             take_turn(folder.resolve())
             (settings := copy.copy(conf)).env_dir = str(folder)
             if isinstance(side, Package):  # what it needs must not stay for the next commit
                 settings.env_dir = undo.enter_context(tempfile.TemporaryDirectory(dir=folder))
             logged = folder / "install.log"
             install = functools.partial(
-                _install, settings, environment, side, own_adapters, its_base, logged
+                _install, settings, environment, side, own_adapters, commit_of(base), logged
             )
             installers.append(undo.enter_context(closing(Worker(install))))
 

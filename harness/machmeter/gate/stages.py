@@ -11,7 +11,7 @@ from machmeter.core.places import GATE_VARIABLE
 from machmeter.gate.finding import Finding
 from machmeter.gate.instrument import have_other_benchmarks, instrument_of
 from machmeter.gate.output import line_for
-from machmeter.gate.packages import Package, Side
+from machmeter.gate.packages import Package, Side, commit_of
 from machmeter.gate.sides import both_sides, environments_of
 from machmeter.gate.summary import Summary
 from machmeter.gate.thresholds import Thresholds
@@ -89,6 +89,7 @@ class Gate:
             unmeasured=sorted(borrowed.intersection(instrument.changed_by_head)),
             unbuilt=unbuilt,
             other_versions=sorted(others),
+            base_is_packaged=not commit_of(base),
         )
 
     def decide(

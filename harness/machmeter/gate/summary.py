@@ -10,6 +10,10 @@ from machmeter.gate.finding import Finding, Outcome
 from machmeter.results.record import Record
 
 ORDER = get_args(Outcome)
+NO_OWN_TESTS = (
+    "A wheel or a release has no tests or benchmarks of its own, so both sides ran the working "
+    "tree's, even if those ask for less"
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Summary:
     """These lines say which side did not build, and why."""
     other_versions: Sequence[str] = ()
     """The sides have brought these changes of libraries."""
+    base_is_packaged: bool = False
+    """It is a wheel or a release of the project, which has no tests or adapters of its own."""
 
     @property
     def status(self) -> int:
@@ -58,7 +64,9 @@ class Summary:
         if hidden := next((each for each in self.findings if each.blind_spot), None):
             row = f"{hidden.benchmark} {hidden.case} {hidden.implementation}"
             return f"{row} could not be judged: {hidden.blind_spot}"
-        if not any(each.verdict != "unsure" for each in own or self.findings):
+        # Nothing tells a function that is new since a package from one that was renamed.
+        unjudged = {"unsure", "new"} if self.base_is_packaged else {"unsure"}
+        if {each.verdict for each in own or self.findings} <= unjudged:
             return "no row of the project's could be judged; each row's note says why"
         return ""
 
@@ -69,7 +77,8 @@ class Summary:
             "references and cases": self.changed_benchmarks,
             "The sides' libraries differ": self.other_versions,
         }
-        return [f"{what}: {', '.join(names)}" for what, names in said.items() if names]
+        lines = [f"{what}: {', '.join(names)}" for what, names in said.items() if names]
+        return lines + [NO_OWN_TESTS] * self.base_is_packaged
 
     @property
     def line(self) -> str:

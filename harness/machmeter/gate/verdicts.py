@@ -9,6 +9,7 @@ from typing import Self
 from machmeter.core import Method
 from machmeter.core.flags import (
     ADVICE,
+    BASES_TEST,
     DISTURBANCES,
     FAILS_BASES_TEST,
     OWN_ADAPTER,
@@ -142,7 +143,9 @@ class Pair:
         if before is None:
             if TOO_LARGE in base[0].flags:
                 return replace(finding, note=f"at the base, {base[0].message}")
-            if at_base and self.benchmarks_differ:
+            if at_base and (why := self._fails_bases_test):
+                return replace(finding, note=at_base, blind_spot=why)
+            if at_base and self.benchmarks_differ and not head[0].job.is_a_test:
                 hidden = "it fails at the base, whose benchmarks or reference are not these"
                 return replace(finding, note=at_base, blind_spot=hidden)
             is_new = is_absent(base) or any(each.status == "wrong" for each in base)
@@ -161,8 +164,7 @@ class Pair:
             memory.note,
             self._obstacle() or self._disturbance(),
             at_base,
-            "the base ran its own version of the test" * (OWN_TEST in base[0].flags),
-            "the head ran its own version of the test" * (OWN_TEST in head[0].flags),
+            "both sides were timed by the base's version" * (BASES_TEST in head[0].flags),
         )
         has_moved = {verdict, host.verdict, memory.verdict} - {"same", None}
         change = (after or before) / before - 1
@@ -200,10 +202,15 @@ class Pair:
     @property
     def _another_test(self) -> str:
         """Says how the sides' tests differ, if so that no number of processes can settle it."""
-        if self._reference_differs and self.head[0].job.is_a_test:
-            return "the test's inputs, reference or options differ between the commits"
-        if OWN_TEST in self.head[0].flags and OWN_TEST not in self.base[0].flags:
-            return "the head cannot run the test that the base ran, and its own may ask for less"
+        if self._fails_bases_test:
+            return self._fails_bases_test
+        if OWN_TEST in (*self.base[0].flags, *self.head[0].flags):
+            return "no one version of the test runs at both commits, and another may ask for less"
+        differs = self._reference_differs and self.head[0].job.is_a_test
+        return "the test's inputs, reference or options differ between the commits" * differs
+
+    @property
+    def _fails_bases_test(self) -> str:
         failed = next((each for each in self.head if FAILS_BASES_TEST in each.flags), None)
         return f"{ONLY_AS_CHANGED}: {failed.message}" if failed else ""
 

@@ -16,7 +16,7 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests, in_tests
-from machmeter.core.flags import FAILS_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
+from machmeter.core.flags import BASES_TEST, FAILS_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
@@ -32,14 +32,13 @@ from machmeter.pytest_plugin.measuring import Measuring
 from machmeter.pytest_plugin.remembered import Remembered
 from machmeter.pytest_plugin.versions import Copy, copy_of
 from machmeter.results.record import Record, asv_version
-from machmeter.runner.attempt import Attempt
+from machmeter.runner.attempt import Attempt, record_of
 from machmeter.runner.jobs import Find
 from machmeter.runner.suite import Suite
 from machmeter.runner.worker import isolated
 from machmeter.validation.report import Report
 
 OURS = "ours"
-BASES_TEST = "the base's version of a test"
 PASSED = sessions.Outcome("ok", "")
 
 
@@ -86,8 +85,9 @@ class PytestSuite(Suite):
             with contextlib.suppress(BadInput):
                 more = self._list(self._tests._replace(finder=None)).tests
                 tests = self._todays = {**more, **{t: x for t, x in tests.items() if "::" in t}}
-        self._own = self._version_at(os.environ.get("ASV_COMMIT", ""), "own")
-        self._bases = self._version_at(places.base if (places := Places.given()) else "", "base")
+        self._own = self._version_at(commit := os.environ.get("ASV_COMMIT", ""), "own")
+        base = places.base if (places := Places.given()) else ""
+        self._bases = self._own if base == commit else self._version_at(base, "base")
         self._commits = self._list_the_commits()
         tests = tests | {
             test: each or bool(tests.get(test)) for test, each in self._commits.items()
@@ -123,10 +123,18 @@ class PytestSuite(Suite):
                 import_until_cuda(isolated(trial, LISTING_SECONDS))
 
     def around(self, job: Job, find: Find, attempt: Attempt) -> Record:
+        if self.as_at_base:
+            return self._measured_as_at_base(job, attempt)
         record = self._measured(job, attempt)
-        if self._bases and job.own and record.status == "ok":
+        if self._bases and self._bases is not self._own and job.own and record.status == "ok":
             return self._held_to(self._bases, record)
         return record
+
+    def _measured_as_at_base(self, job: Job, attempt: Attempt) -> Record:
+        if not self._bases:
+            return record_of(job, "skipped", message="the base has no other version of the test")
+        record = Measuring(self._bases.tests, job, attempt, self._passed).record(is_listed=True)
+        return replace(record, flags=(*record.flags, BASES_TEST))
 
     def _measured(self, job: Job, attempt: Attempt) -> Record:
         test = timing.test_of(job.case)

@@ -68,6 +68,7 @@ FLAGS = {
     flags.NOT_IN_COMMIT: "this commit lacks the code that the row calls.",
     flags.CANNOT_CALL: "today's benchmark calls the library in a way that this commit lacks.",
     flags.OWN_TEST: "this commit ran its own version of the test, and not today's.",
+    flags.BASES_TEST: "the gate timed this test as the base has it.",
     flags.FAILS_BASES_TEST: "the gate's head fails this test as the base has it.",
     flags.NO_EXACT_CHECK: "on request, integer inputs did not have to give an exact result.",
     flags.NO_NAN_CHECK: "on request, a NaN or infinity in the inputs was not tried.",

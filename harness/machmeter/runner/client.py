@@ -6,7 +6,7 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -76,19 +76,22 @@ class Client:
         if is_running:
             self._reply(IMPORT_SECONDS)
 
-    def run(self, rows: Iterable[RowName]) -> Iterator[tuple[RowName, Record]]:
+    def run(
+        self, rows: Iterable[RowName], as_at_base: Collection[RowName] = ()
+    ) -> Iterator[tuple[RowName, Record]]:
         """Gives those that are a Suite's, in the order that needs the fewest workers."""
-        for job in in_turns([job for row in rows if (job := self.job_of(row))]):
+        for job in in_turns([job for each in rows if (job := self.job_of(each))]):
             if not self._process:
                 self._start()
                 self.rows()
-            record = self._ask(job.key, MOST_TIMEOUTS * job.timeout)
+            row = RowName.of(job.key)
+            record = self._ask((job.key, row in as_at_base), MOST_TIMEOUTS * job.timeout)
             if self._installed.spawns or not record:
                 self.close()
             record = record or Record(job=job, status="error", message=NO_CAUSE)
             record.versions, record.files = self._installed.versions, self._installed.files
             record.fetched = self._installed.fetched
-            yield RowName.of(job.key), record
+            yield row, record
 
     def rest(self) -> None:
         """Frees the GPU."""

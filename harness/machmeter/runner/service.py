@@ -1,7 +1,8 @@
 """Runs in asv's environment, imports the benchmarks once, and runs a Suite's rows on request.
 
-Requests and replies are pickled. The first reply lists the rows. A request is a row's key, a set of
-benchmarks to prepare for, or None to free the GPU. A reply comes with what was printed meanwhile.
+Requests and replies are pickled. The first reply lists the rows. A request is a row's key with its
+`as_at_base`, a set of benchmarks to prepare for, or None to free the GPU. A reply comes with what
+was printed meanwhile.
 """
 
 import contextlib
@@ -61,16 +62,19 @@ class Service:
             for row in rows_of(name, benchmark.params):
                 yield row, self._job(row.key) if row.key and name in self._suites else None
 
-    def answer(self, request: Key | set[str] | None) -> Record | None:
+    def answer(self, request: tuple[Key, bool] | set[str] | None) -> Record | None:
         if isinstance(request, tuple):
-            return self.run(request)
+            return self.run(*request)
         self.runner.close()
         for name in self._suites.keys() & (request or ()):
             self._suites[name].before_forking()
         return None
 
-    def run(self, key: Key) -> Record:
+    def run(self, key: Key, as_at_base: bool = False) -> Record:
         (suite := self._suites[key[0]]).before_forking()
+        if as_at_base != suite.as_at_base:  # a worker holds one version of the tests
+            self.runner.close()
+            suite.as_at_base = as_at_base
         record = self._adapters.run(job := self._job(key), functools.partial(self._try, job))
         if record.status == "error" and (command := command_on_the_build(job)):
             record.message = f"{record.message.removesuffix('.')}. To repeat it: {command}"
