@@ -1,6 +1,7 @@
 """`machmeter bisect`."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -19,6 +20,7 @@ STATES = {
     "wrong": dict(verdict="wrong", head_seconds=None, head_status="wrong"),
     "more host time": dict(verdict="same", head_seconds=1, host_verdict="more"),
     "hidden": dict(verdict="unsure", head_seconds=1, blind_spot="another test"),
+    "new": dict(verdict="new", head_seconds=1, base_seconds=None),
     "unbuildable": dict(verdict="wrong", head_seconds=None, head_status="error"),
 }
 
@@ -59,11 +61,11 @@ def test_a_commit_that_does_not_have_the_wrong_row_yet_is_good():
     assert bisect(commits, summary("wrong"), judge).commits == [commits[5]]
 
 
-@given(st.integers(1, 40), st.integers(1, 40))
-def test_a_range_is_judged_in_parts_where_a_test_has_changed(changed, slowed):
+@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from(["hidden", "new"]))
+def test_a_range_is_judged_in_parts_where_a_test_has_changed_or_come(changed, slowed, state):
     def gate(base, head, patterns):
         within = range(int(base.hash) + 1, int(head.hash) + 1)
-        return summary("hidden" if changed in within else "slower" if slowed in within else "same")
+        return summary(state if changed in within else "slower" if slowed in within else "same")
 
     parts = list(parts_of([Commit(str(n), "") for n in range(41)], [], gate))
     verdicts = {
@@ -71,10 +73,19 @@ def test_a_range_is_judged_in_parts_where_a_test_has_changed(changed, slowed):
         for part in parts
         for each in part.commits[1:]
     }
-    assert [n for n, verdict in verdicts.items() if verdict == "unsure"] == [changed]
+    assert [n for n, verdict in verdicts.items() if verdict in ("unsure", "new")] == [changed]
+    assert sum(bool(part.doubt) for part in parts if not part.has_regressed) == (state == "hidden")
     assert [*verdicts] == [*range(1, 41)]
     assert verdicts[slowed] == "slower" or slowed == changed
     assert len(parts) <= 7
+
+
+@pytest.mark.parametrize("base_fails", [False, True])
+def test_a_wrong_row_has_regressed_unless_it_fails_at_the_base_too(base_fails):
+    wrong = replace(summary("wrong").findings[0], base_seconds=None, base_fails=base_fails)
+    commits = [Commit(str(n), "") for n in range(9)]
+    (part,) = parts_of(commits, [], lambda *_: Summary([wrong], []))
+    assert part.has_regressed != base_fails
 
 
 def test_a_fault_that_the_culprit_lacks_is_left_unexplained():

@@ -8,7 +8,7 @@ import pytest
 
 from machmeter.core import Case, GpuState, Kernel
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import BASES_TEST, NOT_IN_COMMIT, OWN_TEST, TOO_LARGE
+from machmeter.core.flags import NOT_IN_COMMIT, OTHER_TEST, OWN_TEST, TOO_LARGE
 from machmeter.core.job import TEST
 from machmeter.gate import costs
 from machmeter.gate.stages import MOST_PROCESSES, Gate
@@ -213,9 +213,11 @@ def test_a_row_that_wavers_between_timers_is_judged_by_one_of_them(factor, verdi
 
 @pytest.mark.parametrize(
     ("at_base", "at_head", "status"),
-    [("", OWN_TEST, 2), (OWN_TEST, "", 2), (OWN_TEST, OWN_TEST, 2), (BASES_TEST, BASES_TEST, 0)],
+    [("", OWN_TEST, 2), (OWN_TEST, "", 2), (OWN_TEST, OWN_TEST, 2), (OTHER_TEST, OWN_TEST, 0)],
 )
-def test_the_times_of_two_versions_of_a_test_are_never_compared(at_base, at_head, status):
+def test_a_side_that_ran_its_own_test_is_judged_only_once_the_bases_has_run_at_both(
+    at_base, at_head, status
+):
     found = pair(side(JITTER, flags=(at_base,)), side(JITTER, flags=(at_head,))).finding()
     assert Summary([found], []).status == status
 

@@ -154,7 +154,7 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
     )
     regression = "    def test_regression(x): same(shelf.mended, x)\n"
     library(project, steady="1e-3", slows="1e-3", mended="1e-3, 0.1")
-    project.write("qa/test_relu.py", TESTS + changing.format("", "slows") + leaves)
+    project.write("qa/test_relu.py", TESTS + changing.format("", "steady") + leaves)
     project.write("qa/test_more.py", MORE_TESTS)
     project.write("qa/helpers.py", "def plain(x, least=0): return x.clamp(min=least)")
     output, _ = project.machmeter("init", "--tests", "qa")
@@ -182,7 +182,7 @@ def test_the_gate_judges_each_commits_library_by_the_tests(tmp_path):
         "qa/test_relu keyword": ("same", False),
         "qa/test_more resized": ("unsure", True),
         "qa/test_more opts_in": ("slower", False),
-        "qa/test_relu mended": ("slower", False),
+        "qa/test_relu mended": ("same", False),
         "qa/test_relu regression": ("new", False),
         "qa/test_more arrives": ("new", False),
         "qa/test_relu leaves": ("gone", False),
@@ -220,6 +220,25 @@ def test_the_head_must_pass_the_bases_version_of_a_test_too(tmp_path):
     assert "this commit has no shelf.old" in found["of_a_lost_function"]
     assert "this commit has no shelf.old" in found["renamed"]
     assert [(project.root / name).read_text() for name in kept] == ["0", "0"]
+
+
+@pytest.mark.slow
+def test_from_the_bases_checkout_the_heads_own_version_of_a_test_counts_too(tmp_path):
+    project = project_in(tmp_path)
+    project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
+    tests = TESTS.partition("    @pytest.mark.para")[0] + "    def test_it(x): same(shelf.{}, x)"
+    project.write("tests/test_relu.py", tests.format("steady"))
+    suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
+    project.write("benchmarks/checks.py", suite)
+    base = project.commit("Start")
+    library(project, steady="1e-3", renamed="2e-3")
+    project.write("tests/test_relu.py", tests.format("renamed"))
+    head = project.commit("Rename")
+    project.git("checkout", "--detach", base)
+    output, _ = project.machmeter("gate", base, head, "-b", "Tests", "--format=json", status=1)
+    assert [(row["verdict"], round(row["change"], 6)) for row in json.loads(output)] == [
+        ("slower", 1)
+    ]
 
 
 def test_a_commits_copy_has_its_submodules_and_no_test_that_a_sparse_checkout_lacks(tmp_path):

@@ -44,18 +44,12 @@ def bisect(
         return Gate(thresholds, rounds, strict=True).run(conf, base, head, rows)
 
     commits, doubts = [first, *repository.commits(f"{first.hash}..{last.hash}")[::-1]], []
-    for (base, *later), at_last in bisection.parts_of(commits, selection, gate):
-        blocking = [each for each in at_last.findings if each.faults]
-        if any(each.base_seconds or each.verdict == "unbuilt" for each in blocking):
+    for part in bisection.parts_of(commits, selection, gate):
+        (base, *later), at_last = part
+        if part.has_regressed:
             break
         print(output.render("table", base, later[-1], replace(at_last, strict=not at_last.gap)))
-        if blocking:
-            raise BadInput(
-                f"{base.short} does not run those rows either; start from an earlier commit"
-            )
-        if at_last.status or any(each.verdict == "new" for each in at_last.findings):
-            why = f": {at_last.gap}" * bool(at_last.gap)
-            doubts.append(f"{later[-1].short} cannot be told apart from {base.short}{why}")
+        doubts += [part.doubt] * bool(part.doubt)
     else:
         if doubts:
             raise BadInput(doubts[0])

@@ -27,16 +27,39 @@ class Part(NamedTuple):
     summary: Summary
     """This is the gate's verdict on the last against the first."""
 
+    @property
+    def has_regressed(self) -> bool:
+        blocking = (each for each in self.summary.findings if each.faults)
+        return any(each.base_seconds or not each.base_fails for each in blocking)
+
+    @property
+    def doubt(self) -> str:
+        """Says why a part that has not been seen to regress may have done so."""
+        first, last, findings = self.commits[0].short, self.commits[-1].short, self.summary.findings
+        if any(each.faults for each in findings):
+            why = (
+                "both fail today's benchmarks. Start from an earlier commit, or if those have "
+                f"changed since, check out {last} and bisect up to it"
+            )
+        elif self.summary.status:
+            why = self.summary.gap or "a row is unsure"
+        else:
+            return ""
+        return f"{last} cannot be told apart from {first}: {why}"
+
 
 def parts_of(commits: Sequence[Commit], patterns: Sequence[str], gate: Compare) -> Iterator[Part]:
-    """Where a test or a reference has changed, the ends cannot be compared, but halves may be."""
-    summary = gate(commits[0], commits[-1], patterns)
-    is_hidden = any(each.blind_spot for each in summary.findings) and not summary.unbuilt
-    if len(commits) == 2 or not is_hidden or any(each.faults for each in summary.findings):
-        yield Part(commits, summary)
+    """Where a row is new or its test has changed, only parts of the range can be compared."""
+    whole = Part(commits, summary := gate(commits[0], commits[-1], patterns))
+    is_hidden = any(
+        each.blind_spot or each.verdict == "new" or (each.faults and summary.sides_differ)
+        for each in summary.findings
+    )
+    if len(commits) == 2 or whole.has_regressed or summary.unbuilt or not is_hidden:
+        yield whole
         return
     middle = len(commits) // 2
-    print(f"machmeter: {summary.gap}. Dividing at {commits[middle].short}", file=sys.stderr)
+    print(f"machmeter: dividing the range at {commits[middle].short}", file=sys.stderr)
     yield from parts_of(commits[: middle + 1], patterns, gate)
     yield from parts_of(commits[middle:], patterns, gate)
 

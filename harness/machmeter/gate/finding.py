@@ -29,6 +29,7 @@ class Finding:
     flags: tuple[str, ...] = ()
     """These say how the head's row was validated or timed, where that is not the usual way."""
     head_status: str = "ok"
+    base_fails: bool = False
     host_verdict: str | None = None
     base_host_seconds: float | None = None
     head_host_seconds: float | None = None

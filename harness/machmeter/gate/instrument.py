@@ -15,6 +15,8 @@ class Instrument(NamedTuple):
     """These files of the working tree's benchmarks are not as the base has them."""
     changed_by_head: Collection[str] = ()
     """These are all the files that differ between the two sides."""
+    sides_differ: bool = False
+    """Some of those are benchmarks or tests."""
 
 
 def have_other_benchmarks(conf: Any, base: Side, head: Side) -> bool:
@@ -40,5 +42,8 @@ def instrument_of(conf: Any, one: Side, other: Side, *, tests: Collection[str]) 
         changed = repository.changed_files(base, repository.commit(commit))
     installed = list(Path(conf.env_dir).glob("*/lib/python*/site-packages"))
     files = FilesOfTests([tree], list(tests), installed, {tree / each for each in tests})
-    own = (x for x in changed if (tree / x).is_relative_to(folder) or (tests and tree / x in files))
-    return Instrument(sorted(own), by_head)
+
+    def is_of_it(name: str) -> bool:
+        return (tree / name).is_relative_to(folder) or bool(tests and tree / name in files)
+
+    return Instrument(sorted(filter(is_of_it, changed)), by_head, any(map(is_of_it, by_head)))

@@ -22,8 +22,9 @@ from machmeter.asv_glue.build_errors import BuildFailed, first_error
 from machmeter.asv_glue.project import load_plugins, take_turn
 from machmeter.core import Job
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import FAILS_BASES_TEST, OWN_TEST
+from machmeter.core.flags import OTHER_TEST
 from machmeter.core.text import printable_lines
+from machmeter.gate.changed_tests import Both, chosen, needs_the_other_version
 from machmeter.gate.packages import Package, Side, commit_of
 from machmeter.gate.verdicts import LARGE
 from machmeter.results.commits import Commit
@@ -35,7 +36,7 @@ from machmeter.runner.worker import Worker
 
 HEADS_FOLDER = "head"  # within env_dir, for the head's environments
 LONGEST_INSTALL_SECONDS = 7 * 24 * 3600  # asv applies the project's install_timeout
-Pairs = dict[RowName, tuple[Record, Record]]  # the base's and the head's
+Pairs = dict[RowName, Both]
 
 
 class Unbuilt(NamedTuple):
@@ -50,8 +51,8 @@ class Sides:
         self.unbuilt = [each if isinstance(each, Unbuilt) else None for each in (base, head)]
         self._sides = [each if isinstance(each, Client) else None for each in (base, head)]
         self._rounds, self._has_packages, self._may_be_biased = 0, packages, set[RowName]()
-        self._as_at_base: dict[RowName, bool] = {}
-        """A row's first round settles whether both sides run the base's version of its test."""
+        self._by_other_test: tuple[set[RowName], ...] = (set(), set())
+        """Each side runs these tests in the version that is not today's."""
         self.versions: list[dict[str, str]] = [{}, {}]
         """A side may be meant to bring other libraries, so they are kept here, to be named."""
 
@@ -69,7 +70,7 @@ class Sides:
             if job and job.is_a_test and "::" in job.case.label and row not in rows
         }
 
-    def round(self, rows: Sequence[RowName]) -> Iterator[tuple[Record, Record]]:
+    def round(self, rows: Sequence[RowName]) -> Iterator[Both]:
         """Each side runs the rows in a new worker. They take turns to go first, against drift."""
         self._rounds += 1
         if self._rounds > FEWEST_PROCESSES and self._may_be_biased.intersection(rows):
@@ -78,7 +79,8 @@ class Sides:
             for side in filter(None, self._sides):
                 together.enter_context(side.preparing(rows))
         pairs = self._measure_both(rows)
-        pairs |= self._try_the_bases_tests(pairs)
+        if self._rounds == 1:
+            pairs |= self._with_other_tests(pairs)
         self._may_be_biased |= {row for row, pair in pairs.items() if _are_close(*pair)}
         return iter(pairs.values())
 
@@ -87,15 +89,16 @@ class Sides:
         records = {place: self._measure(place, rows) for place in order}
         return dict(zip(rows, zip(records[0], records[1], strict=True), strict=True))
 
-    def _try_the_bases_tests(self, pairs: Pairs) -> Pairs:
-        """Two versions of a test may make different calls, so their times are never compared."""
-        first = {x: _needs_the_bases_test(*pairs[x]) for x in pairs if x not in self._as_at_base}
-        self._as_at_base |= first
-        rows = [row for row, is_needed in first.items() if is_needed]
-        again = self._measure_both(rows) if rows else {}
-        for row, (base, head) in again.items():
-            self._as_at_base[row] = base.status == "ok" and head.status in ("ok", "wrong")
-        return {row: pair for row, pair in again.items() if self._as_at_base[row]}
+    def _with_other_tests(self, todays: Pairs) -> Pairs:
+        """It settles which version of each changed test a side runs from now on."""
+        if not (rows := [row for row in todays if needs_the_other_version(*todays[row])]):
+            return {}
+        self._by_other_test = {*rows}, {*rows}
+        pairs = {row: chosen(todays[row], x) for row, x in self._measure_both(rows).items()}
+        self._by_other_test = tuple(
+            {row for row in rows if OTHER_TEST in pairs[row][place].flags} for place in (0, 1)
+        )
+        return pairs
 
     def _import_again(self) -> None:
         """All of a side's workers inherit one layout of memory, which moves host times by 3%."""
@@ -104,8 +107,8 @@ class Sides:
                 step(side)
 
     def _measure(self, place: int, rows: Sequence[RowName]) -> list[Record]:
-        as_at_base = [row for row in rows if self._as_at_base.get(row)]
-        records = dict(side.run(rows, as_at_base)) if (side := self._sides[place]) else {}
+        side = self._sides[place]
+        records = dict(side.run(rows, self._by_other_test[place])) if side else {}
         for record in records.values():
             record.time = now()
             self.versions[place] = {**record.versions, **record.fetched}
@@ -115,13 +118,6 @@ class Sides:
             side.rest()  # the other needs the GPU to itself
         failed = functools.partial(Record, status="error", message=NO_CAUSE)
         return [records.get(row) or failed(job=job) for row in rows if (job := self.rows[row])]
-
-
-def _needs_the_bases_test(base: Record, head: Record) -> bool:
-    """Whether the head passes both versions of a test, and today's has not timed both sides."""
-    if not (head.job.is_a_test and head.status == "ok" and FAILS_BASES_TEST not in head.flags):
-        return False
-    return base.has_failed or (base.status == "ok" and OWN_TEST in (*base.flags, *head.flags))
 
 
 def _are_close(one: Record, other: Record) -> bool:

@@ -24,6 +24,8 @@ class Summary:
     strict: bool = False
     changed_benchmarks: Collection[str] = ()
     """These files of the benchmarks that both sides ran are not as the base has them."""
+    sides_differ: bool = False
+    """The two sides' own benchmarks or tests differ."""
     unmeasured: Sequence[str] = ()
     """The head changes these files, but both sides read the working tree's."""
     unbuilt: str = ""
@@ -73,8 +75,8 @@ class Summary:
     @property
     def caveats(self) -> list[str]:
         said = {
-            "The benchmarks differ from the base's, and both sides ran the working tree's "
-            "references and cases": self.changed_benchmarks,
+            "The benchmarks differ from the base's. Unless a note says otherwise, both sides ran "
+            "the working tree's references and cases": self.changed_benchmarks,
             "The sides' libraries differ": self.other_versions,
         }
         lines = [f"{what}: {', '.join(names)}" for what, names in said.items() if names]

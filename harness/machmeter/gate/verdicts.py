@@ -9,9 +9,9 @@ from typing import Self
 from machmeter.core import Method
 from machmeter.core.flags import (
     ADVICE,
-    BASES_TEST,
     DISTURBANCES,
     FAILS_BASES_TEST,
+    OTHER_TEST,
     OWN_ADAPTER,
     OWN_TEST,
     TOO_LARGE,
@@ -39,6 +39,11 @@ A_HINT = 0.05  # the chance of a change that is not there
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
 TIMERS_DIFFER_SECONDS = 3e-6
 ONLY_AS_CHANGED = "the head passes the changed test, but not the base's version"
+WHOSE_TEST = {
+    (True, True): "both sides were timed by the base's version of the test",
+    (True, False): "each side was timed by its own version of the test",
+    (False, True): "each side was timed by its own version of the test",
+}
 
 
 def is_absent(records: Sequence[Record]) -> bool:
@@ -127,11 +132,14 @@ class Pair:
             base_seconds=before,
             head_seconds=None if failure_in(head) else after,
             processes=len(head),
+            base_fails=bool(failure_in(base)),
             flags=tuple(sorted(flags)),
             own=any(each.job.own for each in base + head),
         )
         if failure := failure_in(head):
             also = " (it fails at the base too)" if failure_in(base) else ""
+            is_own = OTHER_TEST in head[0].flags and OTHER_TEST not in base[0].flags
+            also += " (in the head's own version of the test)" * is_own
             status = "wrong" if any(each.status == "wrong" for each in head) else "error"
             return replace(finding, verdict="wrong", note=failure + also, head_status=status)
         if note := self._wrong_after_others:
@@ -164,7 +172,7 @@ class Pair:
             memory.note,
             self._obstacle() or self._disturbance(),
             at_base,
-            "both sides were timed by the base's version" * (BASES_TEST in head[0].flags),
+            WHOSE_TEST.get((OTHER_TEST in base[0].flags, OTHER_TEST in head[0].flags)),
         )
         has_moved = {verdict, host.verdict, memory.verdict} - {"same", None}
         change = (after or before) / before - 1
@@ -204,7 +212,8 @@ class Pair:
         """Says how the sides' tests differ, if so that no number of processes can settle it."""
         if self._fails_bases_test:
             return self._fails_bases_test
-        if OWN_TEST in (*self.base[0].flags, *self.head[0].flags):
+        at_base, at_head = self.base[0].flags, self.head[0].flags
+        if OWN_TEST in (*at_base, *at_head) and OTHER_TEST not in at_base:
             return "no one version of the test runs at both commits, and another may ask for less"
         differs = self._reference_differs and self.head[0].job.is_a_test
         return "the test's inputs, reference or options differ between the commits" * differs

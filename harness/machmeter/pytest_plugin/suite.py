@@ -16,7 +16,7 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests, in_tests
-from machmeter.core.flags import BASES_TEST, FAILS_BASES_TEST, NOT_IN_COMMIT, OWN_TEST
+from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, NOT_IN_COMMIT, OTHER_TEST, OWN_TEST
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
@@ -123,18 +123,22 @@ class PytestSuite(Suite):
                 import_until_cuda(isolated(trial, LISTING_SECONDS))
 
     def around(self, job: Job, find: Find, attempt: Attempt) -> Record:
-        if self.as_at_base:
-            return self._measured_as_at_base(job, attempt)
+        if self.by_other_test:
+            return self._measured_by_other_test(job, attempt)
         record = self._measured(job, attempt)
-        if self._bases and self._bases is not self._own and job.own and record.status == "ok":
-            return self._held_to(self._bases, record)
-        return record
+        if self._bases is self._own or record.status == "skipped":
+            return record
+        if self._bases and record.status == "ok":
+            return self._held_to(self._bases, record) if job.own else record
+        has_own = self._own and OWN_TEST not in record.flags and self._own.copy.may_differ()
+        return replace(record, flags=(*record.flags, HAS_OWN_TEST)) if has_own else record
 
-    def _measured_as_at_base(self, job: Job, attempt: Attempt) -> Record:
-        if not self._bases:
-            return record_of(job, "skipped", message="the base has no other version of the test")
-        record = Measuring(self._bases.tests, job, attempt, self._passed).record(is_listed=True)
-        return replace(record, flags=(*record.flags, BASES_TEST))
+    def _measured_by_other_test(self, job: Job, attempt: Attempt) -> Record:
+        """That is the base's version, unless today's is, and then the commit's own."""
+        if not (other := self._bases or self._own):
+            return record_of(job, "skipped", message="the test has no other version")
+        record = Measuring(other.tests, job, attempt, self._passed).record(is_listed=True)
+        return replace(record, flags=(*record.flags, OTHER_TEST))
 
     def _measured(self, job: Job, attempt: Attempt) -> Record:
         test = timing.test_of(job.case)
@@ -164,7 +168,7 @@ class PytestSuite(Suite):
                 if self._own:
                     imports.forget(self._own.tests.files)
                 outcome = sessions.OneTest(bases.tests, test).outcome() or PASSED
-                record = replace(record, residue=BASES_TEST)
+                record = replace(record, residue=OTHER_TEST)
             self._held.add(test, outcome)
         if outcome.status == "error" or NOT_IN_COMMIT in outcome.flags:
             return replace(record, flags=(*record.flags, FAILS_BASES_TEST), message=outcome.message)

@@ -77,7 +77,7 @@ class Client:
             self._reply(IMPORT_SECONDS)
 
     def run(
-        self, rows: Iterable[RowName], as_at_base: Collection[RowName] = ()
+        self, rows: Iterable[RowName], by_other_test: Collection[RowName] = ()
     ) -> Iterator[tuple[RowName, Record]]:
         """Gives those that are a Suite's, in the order that needs the fewest workers."""
         for job in in_turns([job for each in rows if (job := self.job_of(each))]):
@@ -85,7 +85,7 @@ class Client:
                 self._start()
                 self.rows()
             row = RowName.of(job.key)
-            record = self._ask((job.key, row in as_at_base), MOST_TIMEOUTS * job.timeout)
+            record = self._ask((job.key, row in by_other_test), MOST_TIMEOUTS * job.timeout)
             if self._installed.spawns or not record:
                 self.close()
             record = record or Record(job=job, status="error", message=NO_CAUSE)

@@ -1,8 +1,8 @@
 """Runs in asv's environment, imports the benchmarks once, and runs a Suite's rows on request.
 
 Requests and replies are pickled. The first reply lists the rows. A request is a row's key with its
-`as_at_base`, a set of benchmarks to prepare for, or None to free the GPU. A reply comes with what
-was printed meanwhile.
+`by_other_test`, a set of benchmarks to prepare for, or None to free the GPU. A reply comes with
+what was printed meanwhile.
 """
 
 import contextlib
@@ -70,11 +70,11 @@ class Service:
             self._suites[name].before_forking()
         return None
 
-    def run(self, key: Key, as_at_base: bool = False) -> Record:
+    def run(self, key: Key, by_other_test: bool = False) -> Record:
         (suite := self._suites[key[0]]).before_forking()
-        if as_at_base != suite.as_at_base:  # a worker holds one version of the tests
+        if by_other_test != suite.by_other_test:  # a worker holds one version of the tests
             self.runner.close()
-            suite.as_at_base = as_at_base
+            suite.by_other_test = by_other_test
         record = self._adapters.run(job := self._job(key), functools.partial(self._try, job))
         if record.status == "error" and (command := command_on_the_build(job)):
             record.message = f"{record.message.removesuffix('.')}. To repeat it: {command}"

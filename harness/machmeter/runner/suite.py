@@ -37,8 +37,8 @@ class Suite(abc.ABC):
     param_names: ClassVar[Sequence[str]] = ("case", "implementation")
     unit = "seconds"
     timeout: float = 240
-    as_at_base = False
-    """The gate has asked for the base's version of a test."""
+    by_other_test = False
+    """The gate has asked for the version of a test that is not today's."""
 
     @property
     @abc.abstractmethod

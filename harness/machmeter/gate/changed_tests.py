@@ -1,0 +1,38 @@
+"""Where a test has two versions, chooses the one that times each side.
+
+The base is timed by one that it passes. The head runs both and is judged by the worse, since a
+change may slow either the call that the test used to make or the one that it makes now.
+"""
+
+from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, OWN_TEST
+from machmeter.gate.verdicts import LARGE
+from machmeter.results.record import Record
+
+Both = tuple[Record, Record]  # the base's and the head's
+
+
+def needs_the_other_version(base: Record, head: Record) -> bool:
+    return _needs_the_bases(base, head) or (head.status == "ok" and HAS_OWN_TEST in head.flags)
+
+
+def chosen(todays: Both, other: Both) -> Both:
+    base, head = todays
+    if _needs_the_bases(*todays) and other[0].status == "ok" and other[1].status != "skipped":
+        return other[0], _worse(other[1], head) if head.seconds else other[1]
+    return base, _worse(head, other[1]) if HAS_OWN_TEST in head.flags else head
+
+
+def _needs_the_bases(base: Record, head: Record) -> bool:
+    if not head.job.is_a_test or FAILS_BASES_TEST in head.flags:
+        return False
+    if base.has_failed:  # if the head fails too, today's test may be newer than both
+        return head.status == "ok" or (head.has_failed and HAS_OWN_TEST in head.flags)
+    return base.status == head.status == "ok" and OWN_TEST in (*base.flags, *head.flags)
+
+
+def _worse(as_at_base: Record, changed: Record) -> Record:
+    """A call on other inputs cannot be compared, so it counts only if it takes far longer."""
+    if not (as_at_base.seconds and changed.seconds):
+        return changed if changed.has_failed and as_at_base.seconds else as_at_base
+    margin = 1 if changed.reference == as_at_base.reference else LARGE
+    return changed if changed.seconds > margin * as_at_base.seconds else as_at_base
