@@ -8,7 +8,7 @@ import pytest
 
 from machmeter.core import Case, GpuState, Kernel
 from machmeter.core.errors import BadInput
-from machmeter.core.flags import NOT_IN_COMMIT, OTHER_TEST, OWN_TEST, TOO_LARGE
+from machmeter.core.flags import NOT_IN_COMMIT, OTHER_TEST, OVERLAP, OWN_TEST, TOO_LARGE
 from machmeter.core.job import TEST
 from machmeter.gate import costs
 from machmeter.gate.stages import MOST_PROCESSES, Gate
@@ -201,8 +201,10 @@ def test_a_row_that_wavers_between_timers_is_judged_by_one_of_them(factor, verdi
     chance = random.Random(0)
 
     def process(time):
-        method, offset = chance.choice([("graph", 1), ("graph", 1), ("trace", 1.02)])
-        return side([time * offset * chance.gauss(1, 0.001)], method=method, time="now")[0]
+        others = [("trace", (), 1.02), ("graph", (OVERLAP,), 0.98)]
+        method, flags, offset = chance.choice([("graph", (), 1)] * 4 + others)
+        seconds = time * offset * chance.gauss(1, 0.001)
+        return side([seconds], method=method, flags=flags, time="now")[0]
 
     gate, rows = Gate(Thresholds(), 5), [RowName("toy", ())]
     found = [next(gate.decide(rows, lambda _: [(process(1), process(factor))])) for _ in range(20)]

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from dataclasses import replace
 
 import pytest
 from studies.steps import (
@@ -16,6 +17,9 @@ from studies.steps import (
     share_found,
 )
 
+from machmeter.core.flags import OVERLAP
+from machmeter.results.points import points_of
+from machmeter.results.record import Record, job_named
 from machmeter.results.steps import WINDOW, find_steps
 
 
@@ -77,6 +81,19 @@ def test_a_step_is_placed_rightly_where_two_windows_meet(at):
 )
 def test_a_short_or_noiseless_series_is_judged_by_its_timer(times, method, found):
     assert places(times, method) == found
+
+
+def test_a_row_that_wavers_into_single_calls_has_no_step():
+    """These are the times of one RMSNorm kernel on an H200."""
+    usual = Record(job=job_named("a.track_seconds", "case", "ours"), status="ok", method="graph")
+    alone = {5: 6.905e-6, 6: 6.92e-6, 10: 6.793e-6}
+    records = [
+        replace(
+            usual, commit=str(n), seconds=alone.get(n, 6.977e-6), flags=(OVERLAP,) * (n in alone)
+        )
+        for n in range(15)
+    ]
+    assert not find_steps(points_of(records, "time")[1]).within
 
 
 def test_a_noisy_timer_neither_hides_nor_makes_steps_of_a_steady_one():

@@ -19,11 +19,11 @@ def _are_enough(sides: Sequence[Sequence[Record]]) -> bool:
 
 
 def _by_one_timer(sides: list[list[Record]]) -> list[list[Record]]:
-    """A call near a limit of the cross-check gets either timer, and does so at the base too."""
-    base, head = ({str(each.method) for each in side} for side in sides)
-    parts = [[[x for x in side if x.method == timer] for side in sides] for timer in sorted(base)]
+    """A call near a limit of the cross-check gets any timer, and does so at the base too."""
+    base, head = ({each.timer for each in side} for side in sides)
+    parts = [[[x for x in side if x.timer == timer] for side in sides] for timer in sorted(base)]
     best = max(parts, key=lambda part: min(map(len, part)), default=sides)
-    return best if head <= base and _are_enough(best) else sides
+    return best if (head <= base or len(base) > 1) and _are_enough(best) else sides
 
 
 def _steady(records: Sequence[Record]) -> list[Record]:

@@ -94,7 +94,7 @@ class Pair:
         finding = self.finding()
         unsure = finding is not None and finding.verdict == "unsure" and all(self._times)
         # More processes may come without a flag, but they cannot undo a change of conditions.
-        base, head = ({each.method for each in side} for side in self._timed)
+        base, head = ({each.timer for each in side} for side in self._timed)
         is_lasting = self._changed("GPU", "versions") or self._reference_differs
         return unsure and not (is_lasting or base.isdisjoint(head))
 
@@ -346,7 +346,7 @@ class Pair:
 
     def _changed(self, *kinds: str) -> str:
         conditions = [
-            {"GPU": each.card and each.card.uuid, "timer": each.method, **each.versions}
+            {"GPU": each.card and each.card.uuid, "timer": each.timer, **each.versions}
             for each in self._timed[0] + self._timed[1]
         ]
         for name in {name: None for each in conditions for name in each}:

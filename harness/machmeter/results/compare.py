@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from machmeter.core import SAMPLES, Method
+from machmeter.results.record import SINGLE_CALLS
 
 THRESHOLD = 0.01  # the change in a GPU's time that we look for, unless told otherwise
 HOST_THRESHOLD = 0.05
@@ -15,7 +16,7 @@ FEWEST_PROCESSES = 2
 WIDEST = 700  # two processes can give an interval whose end would overflow as a ratio
 # With these timers a call moves this much from one process to the next. A few processes may agree
 # better by chance, which Welch's test would take for precision.
-DEVIATION_SECONDS: dict[str | None, float] = {"trace": 1.5e-8, "stream": 5e-8}
+DEVIATION_SECONDS: dict[str | None, float] = {"trace": 1.5e-8, "stream": 5e-8, SINGLE_CALLS: 5e-8}
 
 
 @dataclass(frozen=True)

@@ -72,12 +72,12 @@ def with_changes(series: Series) -> Iterator[Record]:
 
 def conditions_of(record: Record) -> dict[str, str]:
     """What, beside the commit, may move a figure."""
-    return {**record.versions, "method version": record.version, TIMER: record.method or ""}
+    return {**record.versions, "method version": record.version, TIMER: record.timer}
 
 
 def setups_of(records: Iterable[Record]) -> Iterator[tuple[str, frozenset[tuple[str, str]]]]:
     """Each record's GPU and conditions. Only times from one setup compare as they are."""
-    for _, alike in itertools.groupby(records, lambda r: (r.versions, r.version, r.method)):
+    for _, alike in itertools.groupby(records, lambda r: (r.versions, r.version, r.timer)):
         conditions = None
         for record in alike:
             conditions = conditions or frozenset(conditions_of(record).items())
@@ -85,13 +85,13 @@ def setups_of(records: Iterable[Record]) -> Iterator[tuple[str, frozenset[tuple[
 
 
 def changes_between(old: Record, new: Record) -> tuple[str, ...]:
-    if (old.versions, old.version, old.method) == (new.versions, new.version, new.method):
+    if (old.versions, old.version, old.timer) == (new.versions, new.version, new.timer):
         return ()
     before, after = conditions_of(old), conditions_of(new)
     return tuple(
         f"{name} {before.get(name) or 'absent'} → {after.get(name) or 'absent'}"
         for name in before | after
-        if before.get(name) != after.get(name) and (name != TIMER or (old.method and new.method))
+        if before.get(name) != after.get(name) and (name != TIMER or (old.timer and new.timer))
     )
 
 

@@ -120,7 +120,7 @@ def points_of(timed: Series, figure: Figure) -> tuple[Series, Points] | None:
 def _timer(record: Record, usual_pace: float) -> str:
     """A point whose record is lost has no timer, and may have been on the host clock."""
     is_paced = record.pace_seconds and not clocks.is_off_pace(record, usual_pace)
-    return "paced" if is_paced else record.method or "host"
+    return "paced" if is_paced else record.timer or "host"
 
 
 def _at_one_clock(points: Points, megahertz: Sequence[float]) -> Points:

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import msgspec
 
 from machmeter.core import Case, Job
-from machmeter.core.flags import NO_GPU, TOO_LARGE
+from machmeter.core.flags import NO_GPU, OVERLAP, TOO_LARGE
 from machmeter.core.measurement import Reading
 
 FORMAT = 1
+SINGLE_CALLS = "single-call graph"
 NO_CAUSE = "no result: the build failed, or the process died"
 BUILD_FAILED = "the build failed: "  # the line that matters follows
 Status = Literal["ok", "wrong", "skipped", "error"]
@@ -106,6 +107,12 @@ class Record(Reading):
     def gpu(self) -> str:
         """Its UUID, or empty if there was none or it is unknown."""
         return self.card.uuid if self.card else ""
+
+    @property
+    def timer(self) -> str:
+        """Only the times of one timer compare. A graph of one call has a bias of its own."""
+        is_alone = self.method == "graph" and OVERLAP in self.flags
+        return SINGLE_CALLS if is_alone else self.method or ""
 
     @property
     def has_failed(self) -> bool:

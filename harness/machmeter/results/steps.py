@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from machmeter.results.compare import DEVIATION_SECONDS, THRESHOLD, least_change
 from machmeter.results.levels import Array, Indices, Levels, unbridged, unspanned
 from machmeter.results.points import Points
+from machmeter.results.record import SINGLE_CALLS
 
 Noises = Mapping[str, float]
 
@@ -24,7 +25,7 @@ WINDOW = 500  # ruptures' search is quadratic in the length of a stretch with no
 LEAST_NOISE = 1e-4
 # These are each timer's deviations between processes. They hold until a series refutes them.
 USUAL_NOISE: Noises = {
-    **dict.fromkeys(("graph", "trace", "stream"), 0.0025),
+    **dict.fromkeys(("graph", SINGLE_CALLS, "trace", "stream"), 0.0025),
     "paced": 0.02,  # the host clock, against a fixed piece of Python
     "host": 0.08,
     "count": LEAST_NOISE,
