@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, OWN_TEST
+from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, HEADS_TEST, OWN_TEST
 from machmeter.core.job import TEST
 from machmeter.gate.changed_tests import chosen, needs_the_other_version
 from machmeter.results.record import Record, job_named
 
 JOB = job_named("checks.Tests.track_seconds", "test_it.py::test_it", "ours")
-JOB = replace(JOB, case=replace(JOB.case, operation=TEST))
+JOB = replace(JOB, case=replace(JOB.case, operation=TEST), own=True)
 
 
 def ok(seconds, *flags, inputs=""):
@@ -35,6 +35,9 @@ def untimed(status, *flags):
         ((ok(1), ok(1, HAS_OWN_TEST)), (untimed("skipped"), untimed("error")), "today's other"),
         ((ok(1), ok(1, HAS_OWN_TEST)), (untimed("skipped"), ok(1.02)), "today's other"),
         ((ok(1), ok(1, HAS_OWN_TEST)), (untimed("skipped"),) * 2, "today's today's"),
+        ((ok(1), ok(1, HAS_OWN_TEST)), (ok(0.25, HEADS_TEST), ok(1)), "other other"),
+        ((ok(1), ok(1.02, HAS_OWN_TEST)), (ok(4, HEADS_TEST), ok(4)), "today's today's"),
+        ((ok(1), ok(1, OWN_TEST)), (ok(1, HEADS_TEST), ok(1)), "today's today's"),
     ],
 )
 def test_the_head_is_judged_by_the_worse_of_two_versions(todays, other, versions):
@@ -47,6 +50,7 @@ def test_the_head_is_judged_by_the_worse_of_two_versions(todays, other, versions
     "todays",
     [
         (ok(1), ok(1)),
+        (ok(1), replace(ok(1, HAS_OWN_TEST), job=replace(JOB, own=False))),
         (ok(1), untimed("wrong", HAS_OWN_TEST)),
         (untimed("wrong"), untimed("wrong")),
         (untimed("skipped", OWN_TEST), ok(1)),

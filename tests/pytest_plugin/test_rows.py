@@ -227,18 +227,20 @@ def test_from_the_bases_checkout_the_heads_own_version_of_a_test_counts_too(tmp_
     project = project_in(tmp_path)
     project.write("pyproject.toml", SETTINGS.replace('"state"', '"state", "backward"'))
     tests = TESTS.partition("    @pytest.mark.para")[0] + "    def test_it(x): same(shelf.{}, x)"
-    project.write("tests/test_relu.py", tests.format("steady"))
+    tests += "\n    def test_moved(x): same(shelf.{}, x)"
+    library(project, steady="1e-3", slows="4e-3")
+    project.write("tests/test_relu.py", tests.format("steady", "steady"))
     suite = "import machmeter\nclass Tests(machmeter.PytestSuite): paths = ['tests']"
     project.write("benchmarks/checks.py", suite)
     base = project.commit("Start")
-    library(project, steady="1e-3", renamed="2e-3")
-    project.write("tests/test_relu.py", tests.format("renamed"))
+    library(project, steady="1e-3", slows="8e-3", renamed="2e-3")
+    project.write("tests/test_relu.py", tests.format("renamed", "slows"))
     head = project.commit("Rename")
     project.git("checkout", "--detach", base)
-    output, _ = project.machmeter("gate", base, head, "-b", "Tests", "--format=json", status=1)
-    assert [(row["verdict"], round(row["change"], 6)) for row in json.loads(output)] == [
-        ("slower", 1)
-    ]
+    output, log = project.machmeter("gate", base, head, "-b", "Tests", "--format=json", status=1)
+    found = [(row["verdict"], round(1e3 * row["base_seconds"])) for row in json.loads(output)]
+    assert sorted(found) == [("slower", 1), ("slower", 4)]
+    assert "The head changes these benchmarks or tests: tests/test_relu.py" in log
 
 
 def test_a_commits_copy_has_its_submodules_and_no_test_that_a_sparse_checkout_lacks(tmp_path):

@@ -176,7 +176,12 @@ class SharedVirtualenv(Virtualenv):
             keep_links_within(Path(self._build_root), self._tree)
 
     def installed(
-        self, method: str | None = None, *, prefers_own: bool = False, base: str = ""
+        self,
+        method: str | None = None,
+        *,
+        prefers_own: bool = False,
+        base: str = "",
+        head: str = "",
     ) -> Installed:
         show = ["-S", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
         output = self.run(show, env=os.environ | self.env_vars, dots=False)
@@ -191,6 +196,7 @@ class SharedVirtualenv(Virtualenv):
             of_dependencies=leftovers.of_dependencies(self._site_packages),
             prefers_own=prefers_own,
             base=base,
+            head=head,
         )
         if commit := variables.get("ASV_COMMIT"):
             places = with_own_benchmarks(places, Path(self._build_root), commit)

@@ -13,6 +13,7 @@ OWN_ADAPTER = "own adapter"
 OWN_TEST = "the commit's own test"
 HAS_OWN_TEST = "has its own version of the test"
 OTHER_TEST = "the other version of the test"
+HEADS_TEST = "the head's version of the test"
 FAILS_BASES_TEST = "fails the base's test"
 NO_GPU = "there is no GPU"
 

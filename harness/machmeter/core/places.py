@@ -29,6 +29,8 @@ class Places(NamedTuple):
     """It is a side of a gate whose two sides have different benchmarks."""
     base: str = ""
     """It is a side of a gate, whose base is this commit."""
+    head: str = ""
+    """It is the base of a gate, whose head is this commit."""
 
     @staticmethod
     def given() -> "Places | None":

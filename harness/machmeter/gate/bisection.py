@@ -52,7 +52,7 @@ def parts_of(commits: Sequence[Commit], patterns: Sequence[str], gate: Compare) 
     """Where a row is new or its test has changed, only parts of the range can be compared."""
     whole = Part(commits, summary := gate(commits[0], commits[-1], patterns))
     is_hidden = any(
-        each.blind_spot or each.verdict == "new" or (each.faults and summary.sides_differ)
+        each.blind_spot or each.verdict == "new" or (each.faults and summary.between_sides)
         for each in summary.findings
     )
     if len(commits) == 2 or whole.has_regressed or summary.unbuilt or not is_hidden:

@@ -4,7 +4,7 @@ The base is timed by one that it passes. The head runs both and is judged by the
 change may slow either the call that the test used to make or the one that it makes now.
 """
 
-from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, OWN_TEST
+from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, HEADS_TEST, OWN_TEST
 from machmeter.gate.verdicts import LARGE
 from machmeter.results.record import Record
 
@@ -12,12 +12,18 @@ Both = tuple[Record, Record]  # the base's and the head's
 
 
 def needs_the_other_version(base: Record, head: Record) -> bool:
-    return _needs_the_bases(base, head) or (head.status == "ok" and HAS_OWN_TEST in head.flags)
+    has_own = head.job.own and head.status == "ok" and HAS_OWN_TEST in head.flags
+    return has_own or _needs_the_bases(base, head)
 
 
 def chosen(todays: Both, other: Both) -> Both:
     base, head = todays
-    if _needs_the_bases(*todays) and other[0].status == "ok" and other[1].status != "skipped":
+    if HEADS_TEST in other[0].flags:
+        if HAS_OWN_TEST in head.flags and all(each.seconds for each in (*todays, *other)):
+            return max(
+                todays, other, key=lambda both: (both[1].seconds or 0) / (both[0].seconds or 1)
+            )
+    elif _needs_the_bases(*todays) and other[0].status == "ok" and other[1].status != "skipped":
         return other[0], _worse(other[1], head) if head.seconds else other[1]
     return base, _worse(head, other[1]) if HAS_OWN_TEST in head.flags else head
 
@@ -32,6 +38,8 @@ def _needs_the_bases(base: Record, head: Record) -> bool:
 
 def _worse(as_at_base: Record, changed: Record) -> Record:
     """A call on other inputs cannot be compared, so it counts only if it takes far longer."""
+    if not changed.job.own:  # a reference's row has no digest of its inputs
+        return as_at_base
     if not (as_at_base.seconds and changed.seconds):
         return changed if changed.has_failed and as_at_base.seconds else as_at_base
     margin = 1 if changed.reference == as_at_base.reference else LARGE

@@ -15,8 +15,8 @@ class Instrument(NamedTuple):
     """These files of the working tree's benchmarks are not as the base has them."""
     changed_by_head: Collection[str] = ()
     """These are all the files that differ between the two sides."""
-    sides_differ: bool = False
-    """Some of those are benchmarks or tests."""
+    between_sides: Collection[str] = ()
+    """These of them are benchmarks or tests."""
 
 
 def have_other_benchmarks(conf: Any, base: Side, head: Side) -> bool:
@@ -46,4 +46,4 @@ def instrument_of(conf: Any, one: Side, other: Side, *, tests: Collection[str]) 
     def is_of_it(name: str) -> bool:
         return (tree / name).is_relative_to(folder) or bool(tests and tree / name in files)
 
-    return Instrument(sorted(filter(is_of_it, changed)), by_head, any(map(is_of_it, by_head)))
+    return Instrument(sorted(filter(is_of_it, changed)), by_head, sorted(filter(is_of_it, by_head)))

@@ -27,7 +27,6 @@ from machmeter.core.text import printable_lines
 from machmeter.gate.changed_tests import Both, chosen, needs_the_other_version
 from machmeter.gate.packages import Package, Side, commit_of
 from machmeter.gate.verdicts import LARGE
-from machmeter.results.commits import Commit
 from machmeter.results.compare import FEWEST_PROCESSES
 from machmeter.results.record import NO_CAUSE, Record, now
 from machmeter.results.rows import RowName
@@ -143,15 +142,15 @@ def both_sides(
     print(f"machmeter: installing {base.short} and {head.short}", file=sys.stderr, flush=True)
     with ExitStack() as undo:
         installers = []
+        one, other = (it.hash if (it := commit_of(each)) else "" for each in (base, head))
         for side, folder in ((base, Path(conf.env_dir)), (head, Path(conf.env_dir, HEADS_FOLDER))):
             take_turn(folder.resolve())
             (settings := copy.copy(conf)).env_dir = str(folder)
             if isinstance(side, Package):  # what it needs must not stay for the next commit
                 settings.env_dir = undo.enter_context(tempfile.TemporaryDirectory(dir=folder))
             logged = folder / "install.log"
-            install = functools.partial(
-                _install, settings, environment, side, own_adapters, commit_of(base), logged
-            )
+            places = {"prefers_own": own_adapters, "base": one, "head": other * (side is base)}
+            install = functools.partial(_install, settings, environment, side, places, logged)
             installers.append(undo.enter_context(closing(Worker(install))))
 
         def started(installer: Worker[Installed | Unbuilt]) -> Client | Unbuilt:
@@ -166,7 +165,7 @@ def both_sides(
 
 
 def _install(
-    conf: Any, environment: str, side: Side, own_adapters: bool, base: Commit | None, logged: Path
+    conf: Any, environment: str, side: Side, places: dict[str, Any], logged: Path
 ) -> Installed | Unbuilt:
     with logged.open("w", encoding="utf-8") as file, redirect_stdout(file):
         log.enable()
@@ -179,9 +178,7 @@ def _install(
                 env.install_package(side.short, side.name, repo, commit)
             else:
                 env.install_project(conf, repo, commit)
-            installed: Installed = env.installed(
-                prefers_own=own_adapters, base=base.hash if base else ""
-            )
+            installed: Installed = env.installed(**places)
             return installed
         except BuildFailed as error:
             return Unbuilt(error.cause, logged)

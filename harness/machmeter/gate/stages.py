@@ -86,7 +86,7 @@ class Gate:
             skipped,
             strict=self.strict,
             changed_benchmarks=instrument.changed_benchmarks,
-            sides_differ=instrument.sides_differ,
+            between_sides=instrument.between_sides,
             unmeasured=sorted(borrowed.intersection(instrument.changed_by_head)),
             unbuilt=unbuilt,
             other_versions=sorted(others),

@@ -24,8 +24,8 @@ class Summary:
     strict: bool = False
     changed_benchmarks: Collection[str] = ()
     """These files of the benchmarks that both sides ran are not as the base has them."""
-    sides_differ: bool = False
-    """The two sides' own benchmarks or tests differ."""
+    between_sides: Collection[str] = ()
+    """The two sides' own versions of these benchmarks or tests differ."""
     unmeasured: Sequence[str] = ()
     """The head changes these files, but both sides read the working tree's."""
     unbuilt: str = ""
@@ -77,6 +77,9 @@ class Summary:
         said = {
             "The benchmarks differ from the base's. Unless a note says otherwise, both sides ran "
             "the working tree's references and cases": self.changed_benchmarks,
+            "The head changes these benchmarks or tests": [
+                each for each in self.between_sides if each not in self.changed_benchmarks
+            ],
             "The sides' libraries differ": self.other_versions,
         }
         lines = [f"{what}: {', '.join(names)}" for what, names in said.items() if names]

@@ -11,6 +11,7 @@ from machmeter.core.flags import (
     ADVICE,
     DISTURBANCES,
     FAILS_BASES_TEST,
+    HEADS_TEST,
     OTHER_TEST,
     OWN_ADAPTER,
     OWN_TEST,
@@ -39,11 +40,6 @@ A_HINT = 0.05  # the chance of a change that is not there
 LARGE = 1.25  # a flag, another timer or chance does not make a GPU's time this much longer
 TIMERS_DIFFER_SECONDS = 3e-6
 ONLY_AS_CHANGED = "the head passes the changed test, but not the base's version"
-WHOSE_TEST = {
-    (True, True): "both sides were timed by the base's version of the test",
-    (True, False): "each side was timed by its own version of the test",
-    (False, True): "each side was timed by its own version of the test",
-}
 
 
 def is_absent(records: Sequence[Record]) -> bool:
@@ -172,7 +168,7 @@ class Pair:
             memory.note,
             self._obstacle() or self._disturbance(),
             at_base,
-            WHOSE_TEST.get((OTHER_TEST in base[0].flags, OTHER_TEST in head[0].flags)),
+            _whose_test(base[0], head[0]),
         )
         has_moved = {verdict, host.verdict, memory.verdict} - {"same", None}
         change = (after or before) / before - 1
@@ -354,6 +350,13 @@ class Pair:
             if len(values) > 1 and (name if name in ("GPU", "timer") else "versions") in kinds:
                 return f"the {name} changed: {' → '.join(values)}"
         return ""
+
+
+def _whose_test(base: Record, head: Record) -> str:
+    if (OTHER_TEST in base.flags) != (OTHER_TEST in head.flags):
+        return "each side was timed by its own version of the test"
+    side = "head" if HEADS_TEST in base.flags else "base"
+    return f"both sides were timed by the {side}'s version of the test" * (OTHER_TEST in base.flags)
 
 
 def _disturbances(records: Sequence[Record]) -> list[str]:

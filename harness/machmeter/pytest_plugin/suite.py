@@ -16,7 +16,14 @@ from machmeter.core import METHOD_VERSION, VENDOR, Case, Job
 from machmeter.core.case import BACKWARD
 from machmeter.core.errors import BadInput, Failed, check_choice
 from machmeter.core.files_of_tests import FilesOfTests, in_tests
-from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, NOT_IN_COMMIT, OTHER_TEST, OWN_TEST
+from machmeter.core.flags import (
+    FAILS_BASES_TEST,
+    HAS_OWN_TEST,
+    HEADS_TEST,
+    NOT_IN_COMMIT,
+    OTHER_TEST,
+    OWN_TEST,
+)
 from machmeter.core.places import GATE_VARIABLE, Places
 from machmeter.gpu.driver import cuda_has_started
 from machmeter.implementations.libraries import preload
@@ -88,6 +95,7 @@ class PytestSuite(Suite):
         self._own = self._version_at(commit := os.environ.get("ASV_COMMIT", ""), "own")
         base = places.base if (places := Places.given()) else ""
         self._bases = self._own if base == commit else self._version_at(base, "base")
+        self._heads = self._version_at(places.head, "head") if places and not self._own else None
         self._commits = self._list_the_commits()
         tests = tests | {
             test: each or bool(tests.get(test)) for test, each in self._commits.items()
@@ -134,11 +142,12 @@ class PytestSuite(Suite):
         return replace(record, flags=(*record.flags, HAS_OWN_TEST)) if has_own else record
 
     def _measured_by_other_test(self, job: Job, attempt: Attempt) -> Record:
-        """That is the base's version, unless today's is, and then the commit's own."""
-        if not (other := self._bases or self._own):
+        """That is the base's version, unless today's is, and then the head's."""
+        if not (other := self._bases or self._own or self._heads):
             return record_of(job, "skipped", message="the test has no other version")
         record = Measuring(other.tests, job, attempt, self._passed).record(is_listed=True)
-        return replace(record, flags=(*record.flags, OTHER_TEST))
+        flags = OTHER_TEST, *[HEADS_TEST] * (other is self._heads)
+        return replace(record, flags=(*record.flags, *flags))
 
     def _measured(self, job: Job, attempt: Attempt) -> Record:
         test = timing.test_of(job.case)

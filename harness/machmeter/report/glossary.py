@@ -70,6 +70,7 @@ FLAGS = {
     flags.OWN_TEST: "this commit ran its own version of the test, and not today's.",
     flags.HAS_OWN_TEST: "the gate's head has another version of this test than today's.",
     flags.OTHER_TEST: "the gate ran this test as the base has it, or else as the head does.",
+    flags.HEADS_TEST: "the gate's base ran this test as the head has it.",
     flags.FAILS_BASES_TEST: "the gate's head fails this test as the base has it.",
     flags.NO_EXACT_CHECK: "on request, integer inputs did not have to give an exact result.",
     flags.NO_NAN_CHECK: "on request, a NaN or infinity in the inputs was not tried.",
