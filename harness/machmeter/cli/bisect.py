@@ -60,8 +60,7 @@ def bisect(
     for doubt in doubts:
         print(printable(f"Earlier in the range, {doubt}"))
     for each in bisection.left_unexplained(at_last, culprit):
-        row = f"{each.benchmark} {each.case} {each.implementation}"
-        print(printable(f"{row} also fails at {later[-1].short}; bisect it alone, with -b."))
+        print(printable(f"{each.row} also fails at {later[-1].short}; bisect it alone, with -b."))
     if culprit.commits[1:]:
         print("\nThe first bad commit is one of these. All but the last could not be judged:")
     else:

@@ -64,6 +64,10 @@ class Finding:
         return "unsure" in (self.verdict, self.host_verdict, self.memory_verdict)
 
     @property
+    def row(self) -> str:
+        return f"{self.benchmark} {self.case} {self.implementation}"
+
+    @property
     def pattern(self) -> str:
         return RowName.of((self.benchmark + SUFFIX, self.case, self.implementation)).pattern
 

@@ -64,8 +64,7 @@ class Summary:
                 "not judged. Install a kernel with the project; keep a reference in the benchmarks"
             )
         if hidden := next((each for each in self.findings if each.blind_spot), None):
-            row = f"{hidden.benchmark} {hidden.case} {hidden.implementation}"
-            return f"{row} could not be judged: {hidden.blind_spot}"
+            return f"{hidden.row} could not be judged: {hidden.blind_spot}"
         # Nothing tells a function that is new since a package from one that was renamed.
         unjudged = {"unsure", "new"} if self.base_is_packaged else {"unsure"}
         if {each.verdict for each in own or self.findings} <= unjudged:
