@@ -7,6 +7,7 @@ import pytest
 from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, HEADS_TEST, OWN_TEST
 from machmeter.core.job import TEST
 from machmeter.gate.changed_tests import chosen, needs_the_other_version
+from machmeter.gate.thresholds import Thresholds
 from machmeter.results.record import Record, job_named
 
 JOB = job_named("checks.Tests.track_seconds", "test_it.py::test_it", "ours")
@@ -26,7 +27,8 @@ def untimed(status, *flags):
     [
         ((ok(1, OWN_TEST), ok(1)), (ok(1), ok(4)), "other other"),
         ((ok(1, OWN_TEST), ok(1.02)), (ok(1), ok(1)), "other today's"),
-        ((ok(1, OWN_TEST), ok(1.02, inputs="larger")), (ok(1), ok(1)), "other other"),
+        ((ok(1, OWN_TEST), ok(1.005, inputs="larger")), (ok(1), ok(1)), "other other"),
+        ((ok(1, OWN_TEST), ok(1.02, inputs="larger")), (ok(1), ok(1)), "other today's"),
         ((ok(1, OWN_TEST), ok(4, inputs="larger")), (ok(1), ok(1)), "other today's"),
         ((ok(1, OWN_TEST), ok(4)), (ok(1), untimed("wrong")), "other other"),
         ((untimed("wrong"), ok(1)), (untimed("skipped"),) * 2, "today's today's"),
@@ -42,7 +44,7 @@ def untimed(status, *flags):
 )
 def test_the_head_is_judged_by_the_worse_of_two_versions(todays, other, versions):
     assert needs_the_other_version(*todays)
-    pairs = zip(chosen(todays, other), todays, strict=True)
+    pairs = zip(chosen(todays, other, Thresholds()), todays, strict=True)
     assert " ".join("today's" if one is first else "other" for one, first in pairs) == versions
 
 

@@ -5,7 +5,7 @@ change may slow either the call that the test used to make or the one that it ma
 """
 
 from machmeter.core.flags import FAILS_BASES_TEST, HAS_OWN_TEST, HEADS_TEST, OWN_TEST
-from machmeter.gate.verdicts import LARGE
+from machmeter.gate.thresholds import Thresholds
 from machmeter.results.record import Record
 
 Both = tuple[Record, Record]  # the base's and the head's
@@ -16,7 +16,7 @@ def needs_the_other_version(base: Record, head: Record) -> bool:
     return has_own or _needs_the_bases(base, head)
 
 
-def chosen(todays: Both, other: Both) -> Both:
+def chosen(todays: Both, other: Both, thresholds: Thresholds) -> Both:
     base, head = todays
     if HEADS_TEST in other[0].flags:
         if HAS_OWN_TEST in head.flags and all(each.seconds for each in (*todays, *other)):
@@ -24,8 +24,8 @@ def chosen(todays: Both, other: Both) -> Both:
                 todays, other, key=lambda both: (both[1].seconds or 0) / (both[0].seconds or 1)
             )
     elif _needs_the_bases(*todays) and other[0].status == "ok" and other[1].status != "skipped":
-        return other[0], _worse(other[1], head) if head.seconds else other[1]
-    return base, _worse(head, other[1]) if HAS_OWN_TEST in head.flags else head
+        return other[0], _worse(other[1], head, thresholds) if head.seconds else other[1]
+    return base, _worse(head, other[1], thresholds) if HAS_OWN_TEST in head.flags else head
 
 
 def _needs_the_bases(base: Record, head: Record) -> bool:
@@ -36,11 +36,11 @@ def _needs_the_bases(base: Record, head: Record) -> bool:
     return base.status == head.status == "ok" and OWN_TEST in (*base.flags, *head.flags)
 
 
-def _worse(as_at_base: Record, changed: Record) -> Record:
-    """A call on other inputs cannot be compared, so it counts only if it takes far longer."""
+def _worse(as_at_base: Record, changed: Record, thresholds: Thresholds) -> Record:
+    """A call on other inputs cannot be compared, so past the threshold it leaves no verdict."""
     if not changed.job.own:  # a reference's row has no digest of its inputs
         return as_at_base
     if not (as_at_base.seconds and changed.seconds):
         return changed if changed.has_failed and as_at_base.seconds else as_at_base
-    margin = 1 if changed.reference == as_at_base.reference else LARGE
-    return changed if changed.seconds > margin * as_at_base.seconds else as_at_base
+    margin = thresholds.of_time(changed.method) * (changed.reference != as_at_base.reference)
+    return changed if changed.seconds > (1 + margin) * as_at_base.seconds else as_at_base

@@ -26,6 +26,7 @@ from machmeter.core.flags import OTHER_TEST
 from machmeter.core.text import printable_lines
 from machmeter.gate.changed_tests import Both, chosen, needs_the_other_version
 from machmeter.gate.packages import Package, Side, commit_of
+from machmeter.gate.thresholds import Thresholds
 from machmeter.gate.verdicts import LARGE
 from machmeter.results.compare import FEWEST_PROCESSES
 from machmeter.results.record import NO_CAUSE, Record, now
@@ -69,7 +70,7 @@ class Sides:
             if job and job.is_a_test and "::" in job.case.label and row not in rows
         }
 
-    def round(self, rows: Sequence[RowName]) -> Iterator[Both]:
+    def round(self, thresholds: Thresholds, rows: Sequence[RowName]) -> Iterator[Both]:
         """Each side runs the rows in a new worker. They take turns to go first, against drift."""
         self._rounds += 1
         if self._rounds > FEWEST_PROCESSES and self._may_be_biased.intersection(rows):
@@ -79,7 +80,7 @@ class Sides:
                 together.enter_context(side.preparing(rows))
         pairs = self._measure_both(rows)
         if self._rounds == 1:
-            pairs |= self._with_other_tests(pairs)
+            pairs |= self._with_other_tests(pairs, thresholds)
         self._may_be_biased |= {row for row, pair in pairs.items() if _are_close(*pair)}
         return iter(pairs.values())
 
@@ -88,12 +89,13 @@ class Sides:
         records = {place: self._measure(place, rows) for place in order}
         return dict(zip(rows, zip(records[0], records[1], strict=True), strict=True))
 
-    def _with_other_tests(self, todays: Pairs) -> Pairs:
+    def _with_other_tests(self, todays: Pairs, thresholds: Thresholds) -> Pairs:
         """It settles which version of each changed test a side runs from now on."""
         if not (rows := [row for row in todays if needs_the_other_version(*todays[row])]):
             return {}
         self._by_other_test = {*rows}, {*rows}
-        pairs = {row: chosen(todays[row], x) for row, x in self._measure_both(rows).items()}
+        other = self._measure_both(rows)
+        pairs = {row: chosen(todays[row], other[row], thresholds) for row in rows}
         self._by_other_test = tuple(
             {row for row in rows if OTHER_TEST in pairs[row][place].flags} for place in (0, 1)
         )

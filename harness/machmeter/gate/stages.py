@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from machmeter.asv_glue.selection import matching
@@ -67,7 +68,7 @@ class Gate:
                 benchmarks_differ = bool(instrument.changed_benchmarks)
                 with Progress("Rows decided", len(rows)) as progress:
                     for finding, pair in self.decide(
-                        rows, sides.round, environment, benchmarks_differ
+                        rows, partial(sides.round, self.thresholds), environment, benchmarks_differ
                     ):
                         progress.update(done=1)
                         if finding:

@@ -13,6 +13,9 @@ class Thresholds(NamedTuple):
     enqueue: float = 0.2
     memory: float = 0.05
 
+    def of_time(self, method: str | None) -> float:
+        return self.host if method == "host" else self.device
+
     @classmethod
     def parse(cls, device: str, host: str, enqueue: str, memory: str) -> "Thresholds":
         return cls(

@@ -297,8 +297,7 @@ class Pair:
 
     @cached_property
     def _threshold(self) -> float:
-        device, host, *_ = self.thresholds
-        return host if self._method == "host" else device
+        return self.thresholds.of_time(self._method)
 
     def _all_agree(self) -> bool:
         """A slowdown of the threshold would have to be hidden by noise of three quarters of it."""
